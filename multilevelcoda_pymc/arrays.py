@@ -1,0 +1,73 @@
+"""The array type, and the ways large jobs are cut into pieces."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import scipy.linalg  # noqa: F401  Loads SciPy's BLAS, so that the controller below finds it.
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+from multilevelcoda_pymc.errors import check_count
+
+type Array = NDArray[Any]
+type Seed = int | np.random.Generator | None
+
+BLOCK_VALUES = 2**21  # 16 MB of doubles
+
+
+def blocks(count: int, values_each: int, budget: int = BLOCK_VALUES) -> Iterator[slice]:
+    """Slices of `range(count)` that each cover about `budget` values."""
+    size = max(1, budget // max(1, values_each))
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def available_cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def single_threaded_blas() -> AbstractContextManager[Any]:
+    """Keep BLAS threads from competing with ours, and results independent of the core count."""
+    return _blas().limit(limits=1, user_api="blas")
+
+
+def threaded[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Map over items on all cores, in order, holding only a few results at a time."""
+    pieces, cores = list(items), available_cores()
+    if len(pieces) == 1:
+        yield work(pieces[0])
+        return
+    with single_threaded_blas(), ThreadPoolExecutor(cores) as pool:
+        for start in range(0, len(pieces), 4 * cores):
+            yield from pool.map(work, pieces[start : start + 4 * cores])
+
+
+def generator(random_seed: Seed) -> np.random.Generator:
+    """The random generator for a user's `random_seed`."""
+    if random_seed is not None and not isinstance(random_seed, np.random.Generator):
+        check_count("random_seed", random_seed, 0, 2**64 - 1)
+    return np.random.default_rng(random_seed)
+
+
+def group_sums(values: Array, codes: Array, count: int) -> Array:
+    """Sum the last axis of `values` within groups: (..., rows) to (..., count)."""
+    flat = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
+    sums = np.array([np.bincount(codes, row, count) for row in flat], dtype=float)
+    return sums.reshape(*values.shape[:-1], count)
+
+
+def first_rows(codes: Array) -> Array:
+    """The first row of each group, for codes 0, 1, … that all occur."""
+    first = np.empty(int(codes.max()) + 1, dtype=np.int64)
+    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    return first

@@ -1,0 +1,127 @@
+"""`complr`: log-ratio coordinates of a frame's parts, split by level."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.data.composition import Composition
+from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.data.frames import as_pandas, column_names
+from multilevelcoda_pymc.data.parts import positive_parts, shared_total
+from multilevelcoda_pymc.errors import DataError, Error, check_choice, listing, nearest
+from multilevelcoda_pymc.simplex.logratios import TRANSFORMS
+from multilevelcoda_pymc.simplex.operations import checked_total
+from multilevelcoda_pymc.simplex.partitions import partition
+
+
+def complr(
+    data: Any,
+    parts: Sequence[str] | Mapping[str, Sequence[str]],
+    idvar: str | Sequence[str] | None = None,
+    total: float | Mapping[str, float] | None = None,
+    sbp: Any = None,
+    transform: str = "ilr",
+    center: str = "arithmetic",
+    *,
+    missing: str = "error",
+) -> Composition:
+    """Close the parts and add their coordinates: `ilr1…`, and with `idvar`, `bilr1…` and `wilr1…`.
+
+    Parameters
+    ----------
+    data
+        A pandas or Polars frame. It is not changed.
+    parts
+        The part columns, or a dict of named compositions, whose columns get the name as a prefix.
+    idvar
+        The cluster column, or a list of nested ones, outermost first.
+    total
+        What the parts add up to, in the units of later deltas; a dict for several compositions.
+        By default the rows' common sum, if they share one to within 1%.
+    sbp
+        The partition: a sign matrix, a frame with a column per part, or nested lists of part
+        names; a dict for several compositions. By default the pivot partition.
+    transform
+        "ilr", "alr" or "clr". The columns are named after it.
+    center
+        A cluster's composition is the "arithmetic" or "geometric" mean of its closed rows.
+    missing
+        "keep" lets rows with missing parts through, with missing coordinates.
+
+    Examples
+    --------
+    >>> days = pd.DataFrame({"id": [1, 1], "sleep": [8, 6], "wake": [16, 18]})
+    >>> list(complr(days, ["sleep", "wake"], idvar="id").data.columns[3:])
+    ['ilr1', 'bilr1', 'wilr1']
+    """
+    check_choice("transform", transform, TRANSFORMS)
+    check_choice("center", center, ("arithmetic", "geometric"))
+    check_choice("missing", missing, ("error", "keep"))
+    if sbp is not None and transform != "ilr":
+        raise Error(f"A partition has no effect on transform={transform!r}. Drop one of the two.")
+    frame, idvars = as_pandas(data), column_names(idvar, "idvar")
+    named = _named(parts)
+    totals, partitions = _each("total", total, named), _each("sbp", sbp, named)
+    recipes = []
+    for name, columns in named.items():
+        if overlap := [part for part in columns if part in idvars]:
+            raise DataError(f"{listing(overlap)} is both a part and an id. Remove it from one.")
+        values = positive_parts(frame, columns, keep_gaps=missing == "keep")
+        signs = tuple(map(tuple, partition(partitions[name], columns).tolist()))
+        recipe = Coordinates(
+            name, columns, _total(totals[name], values), transform, signs, center, idvars
+        )
+        added = recipe.split(recipe.forward(values), recipe.cluster_means(frame, values))
+        frame = with_coordinates(frame, recipe, added)
+        recipes.append(recipe)
+    return Composition(frame, tuple(recipes))
+
+
+def with_coordinates(
+    frame: pd.DataFrame, recipe: Coordinates, added: dict[str, Array]
+) -> pd.DataFrame:
+    """The frame plus coordinate columns, which never replace one of the user's."""
+    if taken := [name for name in (*added, *recipe.keywords()) if name in frame.columns]:
+        raise DataError(
+            f"The data already have columns named {listing(taken)}, which the coordinates need. "
+            "Rename or drop them; after an earlier complr, pass the original columns only."
+        )
+    return pd.concat([frame, pd.DataFrame(added, index=frame.index)], axis=1)
+
+
+def _named(parts: Any) -> dict[str, tuple[str, ...]]:
+    if not isinstance(parts, Mapping):
+        return {"": column_names(parts, "parts")}
+    if not parts or not all(isinstance(name, str) and name.isidentifier() for name in parts):
+        raise Error(
+            "Composition names become column prefixes, so each must be one word of letters, "
+            f"digits and underscores, such as 'diet'. Got {list(parts)!r}."
+        )
+    return {name: column_names(columns, "parts") for name, columns in parts.items()}
+
+
+def _each(argument: str, value: Any, named: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(named, value)
+    for name in value:
+        if name not in named:
+            hint = nearest(name, filter(None, named))
+            raise Error(f"{argument} names the unknown composition {name!r}. {hint}")
+    return {name: value.get(name) for name in named}
+
+
+def _total(total: Any, values: Array) -> float:
+    sums = values.sum(1)
+    if np.isnan(sums).all():
+        raise DataError("No row has all its parts. Fill in the gaps with mc.impute.")
+    if total is not None:
+        return checked_total(total)
+    if (common := shared_total(values)) is None:
+        raise DataError(
+            f"The parts add up to between {np.nanmin(sums):g} and {np.nanmax(sums):g}, so the "
+            "rows share no total. Pass the one to close them to, such as total=1440 for minutes."
+        )
+    return common

@@ -1,0 +1,89 @@
+"""How one composition maps to coordinate columns at each level."""
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array, group_sums
+from multilevelcoda_pymc.data.frames import clusters
+from multilevelcoda_pymc.simplex.logratios import contrasts, from_coordinates
+
+
+class Coordinates(msgspec.Struct, frozen=True):
+    """The recipe for one composition's coordinates. It holds no data."""
+
+    name: str  # empty for the only composition
+    parts: tuple[str, ...]
+    total: float
+    transform: str
+    sbp: tuple[tuple[int, ...], ...]
+    center: str
+    idvars: tuple[str, ...]
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.name}_" if self.name else ""
+
+    @property
+    def total_column(self) -> str:
+        """The formula name of the rows' sums before closure."""
+        return f"{self.prefix}raw_total"
+
+    @property
+    def contrasts(self) -> Array:
+        return contrasts(self.transform, len(self.parts), np.array(self.sbp))
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The levels whose coordinates add up to the aggregate ones, outermost first."""
+        if len(self.idvars) > 1:
+            return (*(f"between_{idvar}" for idvar in self.idvars), "within")
+        return ("between", "within") if self.idvars else ()
+
+    def keyword(self, level: str, number: int | str = "") -> str:
+        """'bilr' for a level's coordinates, or 'bilr2' for one of them."""
+        letter = "" if level == "aggregate" else level[0]
+        suffix = level.removeprefix("between") if letter == "b" else ""
+        return f"{self.prefix}{letter}{self.transform}{number}{suffix}"
+
+    def columns(self, level: str) -> tuple[str, ...]:
+        count = len(self.parts) - (self.transform != "clr")
+        return tuple(self.keyword(level, k + 1) for k in range(count))
+
+    def keywords(self) -> dict[str, tuple[str, ...]]:
+        """The words that stand for a level's coordinates in formulas."""
+        return {self.keyword(level): self.columns(level) for level in ("aggregate", *self.levels)}
+
+    def forward(self, parts: Array) -> Array:
+        return np.log(parts) @ self.contrasts
+
+    def inverse(self, coordinates: Array) -> Array:
+        return from_coordinates(coordinates, self.contrasts, self.total)
+
+    def read(self, frame: pd.DataFrame, level: str) -> Array:
+        """A level's coordinates, (rows, coordinates)."""
+        return frame[list(self.columns(level))].to_numpy(dtype=float)
+
+    def cluster_means(self, frame: pd.DataFrame, parts: Array) -> list[Array]:
+        """For each id column, the coordinates of the mean composition of every row's cluster."""
+        valid = ~np.isnan(parts).any(1)
+        arithmetic = self.center == "arithmetic"
+        values = parts / parts.sum(1, keepdims=True) if arithmetic else np.log(parts)
+        means = []
+        for depth in range(1, len(self.idvars) + 1):
+            ids = clusters(frame, self.idvars[:depth])
+            codes, count = ids.codes[valid], len(ids.categories)
+            sizes = np.bincount(codes, minlength=count)
+            mean = group_sums(values[valid].T, codes, count) / np.where(sizes > 0, sizes, np.nan)
+            means.append(((np.log(mean) if arithmetic else mean).T @ self.contrasts)[ids.codes])
+        return means
+
+    def split(self, aggregate: Array, means: list[Array]) -> dict[str, Array]:
+        """Every coordinate column: each level is its mean less the mean one level up."""
+        steps = zip([0.0, *means], [*means, aggregate], strict=True)
+        values = [aggregate, *(inner - outer for outer, inner in steps)]
+        return {
+            name: block[..., k]
+            for level, block in zip(("aggregate", *self.levels), values, strict=False)
+            for k, name in enumerate(self.columns(level))
+        }

@@ -1,0 +1,65 @@
+"""Reading and checking the part columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.data.frames import numbers, refuse_rows
+from multilevelcoda_pymc.errors import DataError, listing, row_listing
+from multilevelcoda_pymc.simplex.partitions import MAX_PARTS
+
+TOTAL_TOLERANCE = 0.01
+
+
+def read_parts(frame: pd.DataFrame, parts: Sequence[str]) -> Array:
+    """The parts as a (rows, parts) array of non-negative numbers, with NaN for gaps."""
+    if not 2 <= len(parts) <= MAX_PARTS:
+        raise DataError(
+            f"A composition needs 2 to {MAX_PARTS} parts, but got {len(parts)}: {listing(parts)}. "
+            "Pass a list of the part columns."
+        )
+    values = np.array([numbers(frame, part) for part in parts])
+    for part, amounts in zip(parts, values, strict=True):
+        remedy = "Correct them, or set them to NaN if the value means 'unknown'."
+        refuse_rows(frame, amounts < 0, f"Part {part!r} is negative", remedy)
+    return values.T
+
+
+def refuse_empty_rows(frame: pd.DataFrame, values: Array, parts: Sequence[str]) -> None:
+    """A row of zeros has no ratios, so nothing can be imputed from it."""
+    problem = f"All parts ({listing(parts)}) are zero"
+    refuse_rows(frame, (values == 0).all(1), problem, "Remove those rows, or set them to NaN.")
+
+
+def positive_parts(frame: pd.DataFrame, parts: Sequence[str], keep_gaps: bool = False) -> Array:
+    """The parts, refused if log-ratios cannot be taken."""
+    values = read_parts(frame, parts)
+    refuse_empty_rows(frame, values, parts)
+    faults = {"zero": values == 0} | ({} if keep_gaps else {"missing": np.isnan(values)})
+    found = [
+        f"  {part!r}: {bad.sum():,} {fault} ({row_listing(frame.index[bad])})"
+        for k, part in enumerate(parts)
+        for fault, mask in faults.items()
+        if (bad := mask[:, k]).any()
+    ]
+    if found:
+        limit = ", detection_limit=<smallest amount measurable>" if faults["zero"].any() else ""
+        raise DataError(
+            "Log-ratios need every part above zero, but:\n" + "\n".join(found) + "\n"
+            f"Fill them in first: data = mc.impute(data, parts={list(parts)!r}{limit})\n"
+            "Rows with no part recorded cannot be filled in: drop them with "
+            'data.dropna(subset=parts, how="all"), or pass missing="keep" to complr.'
+        )
+    return values
+
+
+def shared_total(values: Array) -> float | None:
+    """The complete rows' common sum, if they have one to within 1%."""
+    sums = values.sum(1)
+    sums = sums[~np.isnan(sums)]
+    if len(sums) == 0:
+        return None
+    total = float(f"{np.median(sums):.12g}")
+    return total if np.abs(sums - total).max() <= TOTAL_TOLERANCE * total else None

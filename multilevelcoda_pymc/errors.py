@@ -1,0 +1,88 @@
+"""The package's errors and warnings, and the phrases they share."""
+
+import difflib
+import numbers
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+
+class Error(ValueError):
+    """Base class of every error that the package raises."""
+
+
+class DataError(Error):
+    """The data cannot be used as they are."""
+
+
+class FormulaError(Error):
+    """The formula is malformed, or does not suit the data."""
+
+
+class SamplingError(Error):
+    """The sampler could not produce a complete posterior."""
+
+
+class FileError(Error):
+    """A file cannot be read or written."""
+
+
+class DataWarning(UserWarning):
+    """Rows were dropped, or something in the data deserves a look."""
+
+
+class ConvergenceWarning(UserWarning):
+    """The draws may not represent the posterior."""
+
+
+class FeasibilityWarning(UserWarning):
+    """Some of the requested moves are impossible."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn, pointing at the user's line rather than ours."""
+    warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),), stacklevel=2)
+
+
+def listing(items: Iterable[Any], limit: int = 8) -> str:
+    """The first few items as text, and how many more there are."""
+    values = list(items)
+    shown = ", ".join(repr(str(v)) if isinstance(v, str) else str(v) for v in values[:limit])
+    return shown if len(values) <= limit else f"{shown} and {len(values) - limit:,} more"
+
+
+def row_listing(labels: Iterable[Any]) -> str:
+    """'row 3', or 'rows 3, 7, …'."""
+    rows = list(labels)
+    return f"row{'s' if len(rows) > 1 else ''} {listing(rows, 5)}"
+
+
+def nearest(name: object, candidates: Iterable[Any]) -> str:
+    """A sentence offering the closest candidate, or listing them if none is close."""
+    folded = {str(c).strip().casefold(): str(c) for c in candidates}
+    match = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1)
+    if match:
+        return f"Did you mean {folded[match[0]]!r}?"
+    return f"Choose from {listing(folded.values(), 20)}." if folded else "There are none."
+
+
+def check_choice(argument: str, value: object, choices: Sequence[Any]) -> None:
+    """Refuse a value that is not among the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise Error(f"{argument}={value!r} is not available. Choose from {listing(choices, 30)}.")
+
+
+def check_count(argument: str, value: Any, minimum: int = 1, maximum: int = 10**9) -> None:
+    """Refuse anything but a whole number within the bounds."""
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not whole or not minimum <= value <= maximum:
+        raise Error(
+            f"{argument} must be a whole number from {minimum:,} to {maximum:,}, not {value!r}."
+        )
+
+
+def check_probability(argument: str, value: Any) -> None:
+    """Refuse anything outside the open unit interval."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise Error(f"{argument} must lie between 0 and 1, such as 0.95, not {value!r}.")

@@ -1,0 +1,1 @@
+"""One record per family: parameters, links, support, default priors, distribution, mean."""

@@ -1,0 +1,147 @@
+"""The `Family` record.
+
+Its functions take `p`, a namespace of the parameters by name, with `eta` (the main linear
+predictor), `link`, `response` and, for counts out of a total, `trials`. Values are NumPy arrays or
+PyTensor tensors that broadcast to (draws, rows); a vector's components come before those two axes.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import msgspec
+import numpy as np
+import pymc as pm
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.families.links import LINKS, Link
+from multilevelcoda_pymc.formula.design import Response
+from multilevelcoda_pymc.formula.response import Outcome
+
+type Values = SimpleNamespace
+
+
+class PriorSpec(msgspec.Struct, frozen=True):
+    """A PyMC distribution's name and its arguments: a `bambi.Prior` that can be saved."""
+
+    name: str
+    args: dict[str, float]
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(f'{k}={v:.4g}' for k, v in self.args.items())})"
+
+
+def prior(name: str, **args: float) -> PriorSpec:
+    """A default prior."""
+    return PriorSpec(name, {key: float(value) for key, value in args.items()})
+
+
+def half_t(scale: float) -> PriorSpec:
+    """The default for standard deviations."""
+    return prior("HalfStudentT", nu=3, sigma=2.5 * scale)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The outcome's rough size, from which default priors are set."""
+
+    center: float = 0.0  # on the link scale
+    spread: float = 1.0  # on the link scale
+    sd: float = 1.0  # of the outcome itself
+    residual: float = 1.0  # the SD left after least squares on the fixed terms
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter other than the one that the main formula predicts."""
+
+    name: str
+    prior: Callable[[Scale], Any]  # returns a `Prior`
+    typical: Callable[[Scale], float] = lambda scale: 1.0
+    domain: str = "positive"  # or unit, real, ordered, simplex, correlation
+    labels: Callable[[Response], tuple[str, ...]] | None = None  # of a vector's components
+
+    @property
+    def link(self) -> Link:
+        """The link used when the parameter has a formula of its own."""
+        return LINKS[{"positive": "log", "unit": "logit"}.get(self.domain, "identity")]
+
+
+@dataclass(frozen=True)
+class Support:
+    """The values that an outcome can take."""
+
+    description: str
+    contains: Callable[[Array], Array]
+
+
+REAL = Support("a finite number", np.isfinite)
+POSITIVE = Support("above zero", lambda y: y > 0)
+NON_NEGATIVE = Support("zero or more", lambda y: y >= 0)
+COUNT = Support("a whole number, zero or more", lambda y: (y >= 0) & (y % 1 == 0))
+
+
+@dataclass(frozen=True)
+class Family:
+    """An outcome distribution. `distribution` is enough; the other functions refine it."""
+
+    name: str
+    distribution: Callable[[Values], Any] | None = None  # a PyMC `.dist(...)`
+    parent: str = "mu"
+    links: tuple[str, ...] = ("identity",)  # the default first
+    parameters: tuple[Parameter, ...] = ()
+    support: Support = REAL
+    mean: Callable[[Values], Any] | None = None  # if it is not the parent parameter
+    # continuous, binary, trials, ordinal, nominal, multivariate or composition
+    outcome: str = "continuous"
+    # Values on the parent parameter's scale, (outcomes, rows), from which priors are scaled.
+    pilot: Callable[[Outcome, Response], Array] = lambda outcome, response: outcome.y
+    # What the log-density takes as y, (components, rows), if not the values themselves.
+    prepare: Callable[[Array, Response], Array] | None = None
+    log_density: Callable[[Any, Values], Any] | None = None
+    log_survival: Callable[[Any, Values], Any] | None = None  # allows censoring
+    log_partial: Callable[[Any, Values], Any] | None = None  # allows compositions with gaps
+    log_hazard: Callable[[Values], Any] | None = None  # up to a constant; allows hazard ratios
+    random: Callable[[np.random.Generator, Values], Array] | None = None
+    derived: Callable[[Values], Mapping[str, Any]] | None = None  # further reported quantities
+    freeze: Callable[[Response, Outcome], Response] | None = None
+    mean_name: str = ""  # what the expected value is, if not plainly the outcome's mean
+    is_normal: bool = False  # group effects can then be integrated out
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether the parent parameter has several components."""
+        return self.outcome in ("nominal", "multivariate", "composition")
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.support is COUNT or self.outcome in ("binary", "ordinal", "nominal")
+
+    def values(
+        self, link: Link, response: Response, etas: Mapping[str, Any], others: Mapping[str, Any]
+    ) -> Values:
+        """`p`, from linear predictors of shape (outcomes, draws, rows) and the other values."""
+        eta = etas[self.parent] if self.is_vector else etas[self.parent][0]
+        with np.errstate(over="ignore"):
+            linked = {q.name: q.link.inverse(etas[q.name][0]) for q in self.parameters if q.name in etas}
+            linked[self.parent] = link.inverse(eta)
+        return SimpleNamespace(**others, **linked, eta=eta, link=link, response=response)
+
+    def expected(self, p: Values) -> Array:
+        """The expected outcome, (components, draws, rows)."""
+        mean = getattr(p, self.parent) if self.mean is None else self.mean(p)
+        return mean if mean.ndim == 3 else mean[None]
+
+    def components(self, response: Response) -> tuple[str, ...]:
+        """The labels of `expected`'s components; none for a plain outcome."""
+        if response.composition:
+            return response.composition.parts
+        return response.categories if self.outcome in ("ordinal", "nominal") else response.labels
+
+    def logp(self, y: Any, p: Values) -> Any:
+        """The log-density graph, (draws, rows)."""
+        if self.log_density is not None:
+            return self.log_density(y, p)
+        assert self.distribution is not None
+        return pm.logp(self.distribution(p), y)

@@ -1,0 +1,98 @@
+"""Finding a family by name, and checking that it suits the outcome."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.data.frames import refuse_rows
+from multilevelcoda_pymc.errors import DataError, Error, FormulaError, check_choice, listing
+from multilevelcoda_pymc.families.categories import CATEGORICAL, CUMULATIVE
+from multilevelcoda_pymc.families.cox import COX
+from multilevelcoda_pymc.families.family import Family
+from multilevelcoda_pymc.families.links import LINKS
+from multilevelcoda_pymc.families.multivariate import (
+    DIRICHLET,
+    LOGISTIC_NORMAL,
+    MULTIVARIATE_NORMAL,
+    SGB_FAMILY,
+    SGB_GIVEN_A,
+)
+from multilevelcoda_pymc.families.univariate import UNIVARIATE
+from multilevelcoda_pymc.formula.design import Response
+from multilevelcoda_pymc.formula.response import Outcome
+
+_NAMED = (*UNIVARIATE, CUMULATIVE, CATEGORICAL, COX, DIRICHLET, SGB_FAMILY)
+_VARIANTS = (MULTIVARIATE_NORMAL, LOGISTIC_NORMAL, SGB_GIVEN_A)
+_BUILT_IN = {family.name: family for family in (*_NAMED, *_VARIANTS)}
+_REGISTERED: dict[str, Family] = {}
+
+
+def register_family(family: Family) -> None:
+    """Make a family of your own known by name, to `fit` and to `load`."""
+    if _BUILT_IN.get(family.name) is family:
+        return
+    if family.name in _BUILT_IN:
+        raise Error(f"{family.name!r} is a built-in family. Give yours another name.")
+    if family.distribution is None and (family.log_density is None or family.random is None):
+        raise Error("A family needs a distribution, or else both log_density and random.")
+    for link in family.links:
+        check_choice("links", link, list(LINKS))
+    _REGISTERED[family.name] = family
+
+
+def find_family(family: str | Family) -> Family:
+    """The record with this name."""
+    if isinstance(family, Family):
+        register_family(family)
+        return family
+    if not isinstance(family, str) or family not in _BUILT_IN | _REGISTERED:
+        raise Error(
+            f"The family {family!r} is unknown. Choose from "
+            f"{listing([*(f.name for f in _NAMED), *_REGISTERED], 40)}, or pass your own "
+            "mc.Family to mc.register_family first."
+        )
+    return (_BUILT_IN | _REGISTERED)[family]
+
+
+def variant(family: Family, response: Response, priors: Collection[str]) -> Family:
+    """The form of the family that this left-hand side and these priors call for."""
+    if family.name == "gaussian" and response.labels:
+        family = LOGISTIC_NORMAL if response.composition else MULTIVARIATE_NORMAL
+    if family is SGB_FAMILY and "a" in priors:
+        family = SGB_GIVEN_A
+    name = f"The {family.name} family"
+    if family.outcome == "composition" and not response.composition:
+        raise FormulaError(f"{name} is for compositions. Write 'ilr ~ …' on mc.complr's result.")
+    if response.labels and family.outcome not in ("composition", "multivariate"):
+        raise FormulaError(f"{name} takes one outcome. Use gaussian, or dirichlet or sgb for ilr.")
+    if (family.outcome == "trials") != bool(response.trials):
+        raise FormulaError("p(successes, trials) ~ … and family='binomial' must be used together.")
+    if (response.status or response.event) and family.log_survival is None:
+        allowed = listing(f.name for f in _NAMED if f.log_survival)
+        raise FormulaError(f"{name} cannot be censored. Use one of {allowed}.")
+    return family
+
+
+def check_outcome(family: Family, response: Response, outcome: Outcome, rows: pd.DataFrame) -> None:
+    """Refuse values that the family gives no probability to."""
+    refuse_rows(
+        rows,
+        ~family.support.contains(outcome.y).all(0),
+        f"For the {family.name} family {response.name} must be {family.support.description}, "
+        "but is not",
+        "Correct those rows, or choose another family.",
+    )
+    if outcome.trials is not None:
+        bad = (outcome.y[0] > outcome.trials) | (outcome.trials % 1 != 0)
+        problem = f"{response.trials} is not a whole number at least as large as {response.name}"
+        refuse_rows(rows, bad, problem, "The form is p(successes, trials).")
+
+
+def check_variation(response: Response, values: np.ndarray) -> None:
+    """Refuse an outcome that is the same in every row."""
+    if (np.ptp(values, axis=1) <= 1e-13 * np.abs(values).max(1)).any():
+        raise DataError(
+            f"The outcome {response.name} is the same in all {values.shape[1]:,} rows used, so "
+            "there is nothing to explain. Check the column."
+        )

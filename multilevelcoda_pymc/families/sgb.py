@@ -1,0 +1,133 @@
+"""The simplicial generalized Beta distribution (Graf 2020).
+
+With independent G_k ~ Gamma(p_k), the composition softmax(log b + log G / a) is SGB(a, b, p).
+The kernels have the parts on the first axis; `SGB` has them on the last, as PyMC does.
+"""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.multivariate import SimplexContinuous
+from pymc.distributions.shape_utils import rv_size_is_none
+from pytensor.gradient import zero_grad
+from pytensor.tensor.random.op import RandomVariable
+from scipy import special
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.errors import Error
+from multilevelcoda_pymc.simplex.operations import checked_finite, close_logs
+
+_HALF_LOG_2PI = np.log(2 * np.pi) / 2
+
+
+def _stirling_error(x: Any) -> Any:
+    small, large = pt.minimum(x, 30.0), pt.maximum(x, 30.0)
+    exact = pt.gammaln(small) - (small - 0.5) * pt.log(small) + small - _HALF_LOG_2PI
+    series = 1 / (12 * large) - 1 / (360 * large**3) + 1 / (1260 * large**5)
+    return pt.switch(x < 30, exact, series)
+
+
+def log_ratio_density(log_u: Any, a: Any, log_b: Any, p: Any, observed: Any = None) -> Any:
+    """The log-density of the alr coordinates, of the `observed` (0/1) parts alone if given.
+
+    It is written around the mode, so it keeps its digits when p is huge.
+    """
+    observed = pt.ones_like(p) if observed is None else observed
+    total = (p * observed).sum(0)
+    weights, log_weights = p * observed / total, pt.log(p) - pt.log(total)
+    r = a * (log_u - log_b) - pt.log(p)
+    d = (r - (weights * r).sum(0)) * observed
+    # A shift leaves log Σ weights·exp(d) unchanged, and keeps exp from overflowing.
+    shift = zero_grad(pt.maximum((d + log_weights).max(0) - 30, 0))
+    excess = shift + pt.log1p((weights * (pt.expm1(d - shift) - d + shift)).sum(0) - shift)
+
+    def normaliser(shape: Any) -> Any:
+        return pt.log(a) + pt.log(shape) / 2 - _HALF_LOG_2PI - _stirling_error(shape)
+
+    return (normaliser(p) * observed).sum(0) - normaliser(total) - total * excess
+
+
+def log_gamma_draws(rng: np.random.Generator, p: Array, shape: tuple[int, ...]) -> Array:
+    """log Gamma(p) draws, which do not underflow for small p."""
+    return np.log(rng.gamma(p + 1, size=shape)) - rng.exponential(size=shape) / p
+
+
+class _SGBRV(RandomVariable):
+    name = "sgb"
+    signature = "(),(d),(d)->(d)"
+    dtype = "floatX"
+    _print_name = ("SGB", "\\operatorname{SGB}")
+
+    @classmethod
+    def rng_fn(cls, rng: np.random.Generator, a: Array, b: Array, p: Array, size: Any) -> Array:
+        a = np.asarray(a)[..., None]
+        shape = np.broadcast_shapes(a.shape, b.shape, p.shape)
+        shape = shape if size is None else (*size, shape[-1])
+        return close_logs(np.log(b) + log_gamma_draws(rng, p, shape) / a)
+
+
+class SGB(SimplexContinuous):
+    """The SGB distribution for PyMC: `SGB("u", a=, b=, p=)` or `SGB.dist(a=, b=, p=)`.
+
+    `a` is the overall shape, `b` the parts' scales (only their ratios matter) and `p` their
+    shapes. With a = 1 and equal scales it is the Dirichlet, whose measure its density shares.
+
+    >>> SGB.aitchison_mode(a=1, b=[1, 1], p=[1, 3]).round(2).tolist()
+    [0.25, 0.75]
+    """
+
+    rv_op = _SGBRV()
+
+    @classmethod
+    def dist(cls, a: Any, b: Any, p: Any, **kwargs: Any) -> Any:
+        values = [pt.as_tensor_variable(value).astype("float64") for value in _floats(a, b, p)]
+        return super().dist(values, **kwargs)
+
+    def support_point(rv: Any, size: Any, a: Any, b: Any, p: Any) -> Any:
+        mode = pt.special.softmax(pt.log(b) + pt.log(p) / a[..., None], axis=-1)
+        return mode if rv_size_is_none(size) else pt.full(pt.concatenate([size, mode.shape[-1:]]), mode)
+
+    def logp(value: Any, a: Any, b: Any, p: Any) -> Any:
+        inside = (value > 0).all(-1) & pt.isclose(value.sum(-1), 1)
+        arrays = pt.broadcast_arrays(pt.log(value), a[..., None], pt.log(b), p)
+        log_u, overall, log_b, shapes = (pt.moveaxis(x, -1, 0) for x in arrays)
+        density = log_ratio_density(log_u, overall[0], log_b, shapes) - log_u.sum(0)
+        return check_parameters(
+            pt.switch(inside, density, -np.inf), a > 0, b > 0, p > 0, msg="a > 0, b > 0, p > 0"
+        )
+
+    @staticmethod
+    def aitchison_mean(a: Any, b: Any, p: Any) -> Array:
+        """The closed exponential of the expected log parts: softmax(log b + ψ(p) / a)."""
+        a, b, p = _checked(a, b, p)
+        return close_logs(np.log(b) + special.psi(p) / a)
+
+    @staticmethod
+    def aitchison_mode(a: Any, b: Any, p: Any) -> Array:
+        """The mode of the log-ratios' density: softmax(log b + log p / a)."""
+        a, b, p = _checked(a, b, p)
+        return close_logs(np.log(b) + np.log(p) / a)
+
+    @staticmethod
+    def ratio_moment(a: Any, b: Any, p: Any, powers: Any) -> Array:
+        """E Π U_k^powers_k for powers that sum to zero; infinite unless every power > −a·p."""
+        a, b, p = _checked(a, b, p)
+        t = checked_finite(powers, "powers")
+        if t.shape[-1:] != p.shape[-1:] or not np.allclose(t.sum(-1), 0):
+            raise Error("Give one power per part, summing to zero: [1, -1, 0] for U1 / U2.")
+        logs = t * np.log(b) + special.gammaln(p + t / a) - special.gammaln(p)
+        return np.where((p + t / a > 0).all(-1), np.exp(logs.sum(-1)), np.inf)
+
+
+def _floats(*values: Any) -> list[Any]:
+    # PyTensor would store plain Python numbers in single precision where they fit.
+    return [v if isinstance(v, pt.TensorVariable) else np.asarray(v, dtype=float) for v in values]
+
+
+def _checked(a: Any, b: Any, p: Any) -> tuple[Array, Array, Array]:
+    a, b, p = (checked_finite(value, "parameters") for value in (a, b, p))
+    if min(a.min(), b.min(), p.min()) <= 0 or b.shape[-1:] != p.shape[-1:] or p.ndim == 0:
+        raise Error("SGB needs a > 0, and a positive b and p for each part.")
+    return a[..., None], b, p

@@ -1,0 +1,177 @@
+"""Families of one number per row."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from multilevelcoda_pymc.families.family import (
+    COUNT,
+    NON_NEGATIVE,
+    POSITIVE,
+    Family,
+    Parameter,
+    Support,
+    Values,
+    half_t,
+    prior,
+)
+from multilevelcoda_pymc.families.links import PROBABILITY_LINKS, special_functions
+
+SIGMA = Parameter("sigma", lambda scale: half_t(scale.sd), lambda scale: scale.residual)
+PSI = Parameter("psi", lambda _: prior("Beta", alpha=1, beta=1), lambda _: 0.7, "unit")
+_MEAN_LINKS = ("log", "identity", "inverse")
+
+
+def shape_parameter(name: str, typical: float = 1.0) -> Parameter:
+    """A shape or precision, which has no units and may span orders of magnitude."""
+    return Parameter(name, lambda _: prior("LogNormal", mu=np.log(typical), sigma=2.5), lambda _: typical)
+
+
+def _normal(p: Values) -> Any:
+    return pm.Normal.dist(p.mu, p.sigma)
+
+
+def _lognormal_mean(p: Values) -> Any:
+    return np.exp(p.mu + p.sigma**2 / 2)
+
+
+def _log_of_positives(outcome: Any, _: Any) -> Any:
+    logs = np.log(np.where(outcome.y > 0, outcome.y, np.nan))
+    return np.where(np.isnan(logs), np.nanmean(logs), logs)
+
+
+def _hurdle_lognormal(y: Any, p: Values) -> Any:
+    positive = pm.logp(pm.LogNormal.dist(p.mu, p.sigma), pt.switch(y > 0, y, 1.0))
+    return pt.switch(y > 0, pt.log(p.psi) + positive, pt.log1p(-p.psi))
+
+
+def _weibull_log_scale(p: Values) -> Any:
+    log_mean = p.eta if p.link.name == "log" else np.log(p.mu)
+    return log_mean - special_functions(p.alpha).gammaln(1 + 1 / p.alpha)
+
+
+def _weibull_log_survival(y: Any, p: Values) -> Any:
+    return -pt.exp(p.alpha * (pt.log(y) - _weibull_log_scale(p)))
+
+
+def _weibull(y: Any, p: Values) -> Any:
+    log_hazard = pt.log(p.alpha) + p.alpha * (pt.log(y) - _weibull_log_scale(p)) - pt.log(y)
+    return log_hazard + _weibull_log_survival(y, p)
+
+
+UNIVARIATE = (
+    Family(
+        "gaussian",
+        _normal,
+        links=("identity", "log", "inverse"),
+        parameters=(SIGMA,),
+        log_survival=lambda y, p: pm.logccdf(_normal(p), y),
+        is_normal=True,
+    ),
+    Family(
+        "t",
+        lambda p: pm.StudentT.dist(nu=p.nu, mu=p.mu, sigma=p.sigma),
+        links=("identity", "log", "inverse"),
+        parameters=(SIGMA, Parameter("nu", lambda _: prior("Gamma", alpha=2, beta=0.1), lambda _: 10)),
+    ),
+    Family(
+        "lognormal",
+        lambda p: pm.LogNormal.dist(p.mu, p.sigma),
+        parameters=(SIGMA,),
+        support=POSITIVE,
+        mean=_lognormal_mean,
+        pilot=_log_of_positives,
+        log_survival=lambda y, p: pm.logccdf(_normal(p), pt.log(y)),
+    ),
+    Family(
+        "hurdle_lognormal",
+        parameters=(SIGMA, PSI),
+        support=NON_NEGATIVE,
+        mean=lambda p: p.psi * _lognormal_mean(p),
+        pilot=_log_of_positives,
+        log_density=_hurdle_lognormal,
+        random=lambda rng, p: (rng.random(p.mu.shape) < p.psi) * rng.lognormal(p.mu, p.sigma),
+    ),
+    Family(
+        "gamma",
+        lambda p: pm.Gamma.dist(p.alpha, p.alpha / p.mu),
+        links=_MEAN_LINKS,
+        parameters=(shape_parameter("alpha", 3),),
+        support=POSITIVE,
+    ),
+    Family(
+        "gamma_constant_rate",
+        lambda p: pm.Gamma.dist(p.b * p.mu, p.b),
+        links=("log",),
+        parameters=(
+            Parameter(
+                "b",
+                lambda scale: prior("LogNormal", mu=np.log(3) - scale.center, sigma=2.5),
+                lambda scale: 3 * np.exp(-scale.center),
+            ),
+        ),
+        support=POSITIVE,
+    ),
+    Family(
+        "weibull",
+        links=("log",),
+        parameters=(shape_parameter("alpha"),),
+        support=POSITIVE,
+        log_density=_weibull,
+        log_survival=_weibull_log_survival,
+        log_hazard=lambda p: -p.alpha * _weibull_log_scale(p),
+        random=lambda rng, p: np.exp(_weibull_log_scale(p)) * rng.weibull(p.alpha, p.mu.shape),
+    ),
+    Family(
+        "beta",
+        lambda p: pm.Beta.dist(p.mu * p.kappa, (1 - p.mu) * p.kappa),
+        links=PROBABILITY_LINKS,
+        parameters=(shape_parameter("kappa", 10),),
+        support=Support("strictly between 0 and 1", lambda y: (y > 0) & (y < 1)),
+    ),
+    Family(
+        "bernoulli",
+        lambda p: pm.Bernoulli.dist(p.p),
+        parent="p",
+        links=(*PROBABILITY_LINKS, "identity"),
+        support=Support("0 or 1", lambda y: np.isin(y, (0, 1))),
+        outcome="binary",
+        mean_name="probability",
+    ),
+    Family(
+        "binomial",
+        lambda p: pm.Binomial.dist(p.trials, p.p),
+        parent="p",
+        links=(*PROBABILITY_LINKS, "identity"),
+        support=COUNT,
+        outcome="trials",
+        pilot=lambda outcome, _: outcome.y / np.maximum(outcome.trials, 1),  # type: ignore[arg-type]
+        mean_name="probability",
+    ),
+    Family("poisson", lambda p: pm.Poisson.dist(p.mu), links=("log", "identity"), support=COUNT),
+    Family(
+        "negativebinomial",
+        lambda p: pm.NegativeBinomial.dist(mu=p.mu, alpha=p.alpha),
+        links=("log", "identity"),
+        parameters=(shape_parameter("alpha", 3),),
+        support=COUNT,
+    ),
+    Family(
+        "zero_inflated_poisson",
+        lambda p: pm.ZeroInflatedPoisson.dist(psi=p.psi, mu=p.mu),
+        links=("log", "identity"),
+        parameters=(PSI,),
+        support=COUNT,
+        mean=lambda p: p.psi * p.mu,
+    ),
+    Family(
+        "zero_inflated_negativebinomial",
+        lambda p: pm.ZeroInflatedNegativeBinomial.dist(psi=p.psi, mu=p.mu, alpha=p.alpha),
+        links=("log", "identity"),
+        parameters=(shape_parameter("alpha", 3), PSI),
+        support=COUNT,
+        mean=lambda p: p.psi * p.mu,
+    ),
+)

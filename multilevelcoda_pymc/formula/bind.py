@@ -1,0 +1,176 @@
+"""Binding formula text to data: the rows to fit and the frozen design."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from msgspec.structs import replace
+
+from multilevelcoda_pymc.data.composition import Composition
+from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.data.frames import as_pandas, column, numbers
+from multilevelcoda_pymc.errors import DataError, DataWarning, FormulaError, listing, nearest, warn
+from multilevelcoda_pymc.formula.design import Design, Response
+from multilevelcoda_pymc.formula.predictors import PredictorBuilder
+from multilevelcoda_pymc.formula.response import learn_response, parse_response
+from multilevelcoda_pymc.formula.syntax import MisplacedError, Node, parse, quoted
+from multilevelcoda_pymc.formula.terms import Side, expand
+from multilevelcoda_pymc.formula.variables import columns_of, typed_frame
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """What a family asks of a formula."""
+
+    outcome: str  # its kind of outcome
+    parameters: tuple[str, ...]  # those that may have a formula, the main one first
+    partial_rows: bool = False  # whether a composition with gaps still counts
+
+
+def formula_text(formula: Any) -> str:
+    """One string from a string, a list of them, or a `bambi.Formula`."""
+    if hasattr(formula, "additionals"):
+        formula = [formula.main, *formula.additionals]
+    texts = formula if isinstance(formula, list | tuple) else [formula]
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise FormulaError(
+            f"The formula comes first and is text, such as 'y ~ x + (1|ID)', not a "
+            f"{type(formula).__name__}."
+        )
+    return "; ".join(texts)
+
+
+def bind(
+    formula: str,
+    data: Any,
+    expected: Expectations,
+    weights: str | None = None,
+    frequency_weights: str | None = None,
+) -> tuple[Design, pd.DataFrame]:
+    """The design, and the complete rows of the columns that it reads."""
+    frame = as_pandas(data.data if isinstance(data, Composition) else data)
+    recipes = data.coordinates if isinstance(data, Composition) else ()
+    try:
+        (left, right), *others = parse(formula)
+        response = _weighted(parse_response(left, recipes), frame, weights, frequency_weights)
+        sides = {expected.parameters[0]: expand(right)}
+        for name, side in others:
+            if name.kind != "name" or name.text not in expected.parameters or name.text in sides:
+                hint = nearest(name, [p for p in expected.parameters if p not in sides])
+                raise MisplacedError(name.start, f"{name} cannot be given a formula here. {hint}")
+            sides[name.text] = expand(side)
+        rows = _rows(frame, recipes, response, list(sides.values()), expected.partial_rows)
+        response = learn_response(response, rows, expected.outcome)
+        _refuse_circular(response, list(sides.values()))
+        builder = PredictorBuilder(columns_of(rows), keywords(recipes))
+        predictors = tuple(
+            builder.build(side, name, (name,) if k else _outcomes(response, expected.outcome))
+            for k, (name, side) in enumerate(sides.items())
+        )
+    except MisplacedError as error:
+        raise error.pointing_into(formula) from None
+    return Design(formula, response, predictors, recipes), rows
+
+
+def keywords(recipes: Sequence[Coordinates]) -> dict[str, tuple[str, ...]]:
+    """The words that stand for several coordinates. Nested levels' `bilr` covers them all."""
+    words: dict[str, tuple[str, ...]] = {}
+    for recipe in recipes:
+        words |= recipe.keywords()
+        if between := [name for level in recipe.levels[:-1] for name in recipe.columns(level)]:
+            words[recipe.keyword("between")] = tuple(between)
+    return words
+
+
+def _outcomes(response: Response, kind: str) -> tuple[str, ...]:
+    return response.categories[1:] if kind == "nominal" else response.labels or ("",)
+
+
+def _weighted(
+    response: Response, frame: pd.DataFrame, survey: str | None, frequency: str | None
+) -> Response:
+    given = [name for name in (survey, frequency) if name is not None]
+    if len(given) + bool(response.weights) > 1:
+        raise FormulaError("Give weights once: weighted(y, w), weights= or frequency_weights=.")
+    if not given:
+        return response
+    if not isinstance(given[0], str):
+        raise DataError("Weights are given as the name of a column. Add them to the data first.")
+    column(frame, given[0])
+    return replace(response, weights=Node("name", given[0]), frequency_weights=survey is None)
+
+
+def _factors(sides: Sequence[Side]) -> Iterator[Node]:
+    for side in sides:
+        yield from (factor for term in side.terms for factor in term)
+        yield from side.offsets
+        yield from _factors([bar.effects for bar in side.bars])
+
+
+def _resolved(name: Node, known: Mapping[str, Sequence[str]]) -> Sequence[str]:
+    if name.text in known:
+        return known[name.text]
+    hint = nearest(name.text, map(quoted, known))
+    if name.text.rstrip("0123456789") in ("ilr", "bilr", "wilr"):
+        hint = f"Coordinates come from mc.complr, and bilr and wilr need its idvar. {hint}"
+    raise MisplacedError(name.start, f"The data have no column {name.text!r}. {hint}")
+
+
+def _rows(
+    frame: pd.DataFrame,
+    recipes: Sequence[Coordinates],
+    response: Response,
+    sides: Sequence[Side],
+    partial_rows: bool,
+) -> pd.DataFrame:
+    factors = list(_factors(sides))
+    for recipe in recipes:
+        if recipe.total_column not in frame.columns:
+            frame[recipe.total_column] = sum(numbers(frame, part) for part in recipe.parts)
+    own = {name: (name,) for name in frame.columns if isinstance(name, str)}
+    known = own | keywords(recipes)
+    left = (*response.values, response.trials, response.status, response.event, response.weights)
+    needed = [c for node in left if node for n in node.names() for c in _resolved(n, own)]
+    needed += [c for node in factors for n in node.names() for c in _resolved(n, known)]
+    upper = response.upper.names() if response.upper else ()
+    optional = [c for n in upper for c in _resolved(n, own)]
+    bars = [bar for side in sides for bar in side.bars]
+    ids = [c for b in bars for i in b.ids for c in _resolved(Node("name", i, (), b.start), own)]
+    for recipe in recipes:
+        ids += recipe.idvars
+        coordinates = [name for names in recipe.keywords().values() for name in names]
+        if set(needed) & set(coordinates):
+            optional += coordinates
+    declared = {n.text for f in factors if f.calls("C", "factor") for n in f.names()}
+    rows = typed_frame(frame, [*needed, *optional], ids, declared)
+    gaps = rows[list(dict.fromkeys(needed))].isna()
+    if partial_rows and response.composition:
+        parts = list(response.composition.parts)
+        gaps[parts] = gaps[parts].to_numpy() & (gaps[parts].sum(axis=1).to_numpy() > len(parts) - 2)[:, None]
+    return _complete(rows, gaps)
+
+
+def _complete(rows: pd.DataFrame, gaps: pd.DataFrame) -> pd.DataFrame:
+    dropped = gaps.any(axis=1).to_numpy()
+    if not dropped.any():
+        return rows
+    causes = ", ".join(f"{name}: {n:,}" for name, n in gaps.sum().items() if n)
+    if dropped.all():
+        raise DataError(f"No row has all of the model's values ({causes} missing). Drop a term.")
+    message = f"Dropped {dropped.sum():,} of {len(rows):,} rows with missing values ({causes})."
+    warn(message, DataWarning)
+    return rows[~np.asarray(dropped)]
+
+
+def _refuse_circular(
+    response: Response, sides: Sequence[Side]
+) -> None:
+    outcomes = {node.text for node in response.values if node.kind == "name"}
+    if response.composition:
+        outcomes |= {*response.labels, response.name}
+    for name in (name for factor in _factors(sides) for name in factor.names()):
+        if name.text in outcomes:
+            message = f"{listing([name.text])} is the outcome, so it cannot also be a predictor."
+            raise MisplacedError(name.start, message)

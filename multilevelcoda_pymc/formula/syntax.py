@@ -1,0 +1,208 @@
+"""Formula text to a tree. Nothing is ever passed to `eval`."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from multilevelcoda_pymc.errors import FormulaError
+
+MAX_LENGTH = 20_000
+MAX_DEPTH = 40
+
+_NAME = r"[^\W\d][\w.]*"
+_TOKEN = re.compile(
+    rf"""(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)|(?P<name>{_NAME})|(?P<quoted>`[^`]+`)
+    |(?P<string>"[^"]*"|'[^']*')|(?P<symbol>\|\||\*\*|[<>=!]=|\S)""",
+    re.VERBOSE,
+)
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_BINDING = {"|": 1, "||": 1, **dict.fromkeys(_COMPARISONS, 2), "+": 3, "-": 3, "*": 4, "/": 4}
+_BINDING |= {":": 5, "**": 7, "^": 7}
+_NEGATION = 6
+
+
+class Node(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A piece of a formula.
+
+    `kind` is name, number, string, call, keyword, list, index, paren, negate, sum or operator.
+    """
+
+    kind: str
+    text: str = ""
+    args: tuple["Node", ...] = ()
+    start: int = 0
+
+    def __str__(self) -> str:
+        args = [str(arg) for arg in self.args]
+        match self.kind:
+            case "name":
+                return quoted(self.text)
+            case "string":
+                return repr(self.text)
+            case "call" | "paren":
+                return f"{self.text}({', '.join(args)})"
+            case "list":
+                return f"[{', '.join(args)}]"
+            case "index":
+                return f"{args[0]}[{args[1]}]"
+            case "keyword":
+                return f"{self.text}={args[0]}"
+            case "negate":
+                return f"-{args[0]}"
+            case "sum":
+                return args[0] + "".join(
+                    f" - {arg[1:]}" if arg.startswith("-") else f" + {arg}" for arg in args[1:]
+                )
+            case "operator":
+                return (self.text if self.text in ("**", "^", ":") else f" {self.text} ").join(args)
+        return self.text
+
+    def names(self) -> Iterator["Node"]:
+        """The column names in the tree."""
+        if self.kind == "name":
+            yield self
+        for arg in self.args:
+            yield from arg.names()
+
+    def rewritten(self, change: Callable[["Node"], "Node"]) -> "Node":
+        """The tree with `change` applied to every node, from the leaves up."""
+        args = tuple(arg.rewritten(change) for arg in self.args)
+        return change(msgspec.structs.replace(self, args=args))
+
+    def calls(self, *functions: str) -> bool:
+        return self.kind == "call" and self.text in functions
+
+    def arguments(self, *names: str, required: int = 1) -> dict[str, "Node"]:
+        """A call's arguments by name, whether they were given by position or by keyword."""
+        positional = [arg for arg in self.args if arg.kind != "keyword"]
+        bound = dict(zip(names, positional, strict=False))
+        bound |= {arg.text: arg.args[0] for arg in self.args if arg.kind == "keyword"}
+        complete = set(names[:required]) <= set(bound) <= set(names)
+        if len(bound) != len(self.args) or not complete:
+            usage = [name if k < required else f"{name}=…" for k, name in enumerate(names)]
+            raise MisplacedError(self.start, f"Write this as {self.text}({', '.join(usage)}).")
+        return bound
+
+
+class MisplacedError(FormulaError):
+    """A formula error that knows its place in the text."""
+
+    def __init__(self, position: int, message: str) -> None:
+        super().__init__(message)
+        self.position = position
+
+    def pointing_into(self, formula: str) -> FormulaError:
+        left = max(0, self.position - 60)
+        line = re.sub(r"\s", " ", formula[left : self.position + 60])
+        return FormulaError(f"{self}\n  {line}\n  {' ' * (self.position - left)}^")
+
+
+def quoted(name: str) -> str:
+    """A column name as a formula must spell it."""
+    return name if re.fullmatch(_NAME, name) else f"`{name}`"
+
+
+def parse(formula: str) -> list[tuple[Node, Node]]:
+    """The left and right side of each formula in the text. Semicolons separate formulas."""
+    if len(formula) > MAX_LENGTH:
+        raise FormulaError(f"The formula is over {MAX_LENGTH:,} characters long. Shorten it.")
+    return _Parser(formula).formulas()
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+
+
+class _Parser:
+    def __init__(self, formula: str) -> None:
+        found = _TOKEN.finditer(formula)
+        tokens = [_Token(str(m.lastgroup), m.group(), m.start()) for m in found]
+        self.tokens = [_Token("end", "", len(formula)), *reversed(tokens)]
+
+    def formulas(self) -> list[tuple[Node, Node]]:
+        sides: list[tuple[Node, Node]] = []
+        while not sides or (self.accept(";") and self.next.kind != "end"):
+            left = self.expression(0, 0)
+            self.expect("~", "Expected '~' here, as in 'y ~ x'.")
+            sides.append((left, self.expression(0, 0)))
+        if self.next.kind != "end":
+            raise self.unexpected(f"Unexpected {self.next.text!r}.")
+        return sides
+
+    @property
+    def next(self) -> _Token:
+        return self.tokens[-1]
+
+    def accept(self, symbol: str) -> bool:
+        found = self.next.text == symbol
+        if found:
+            self.tokens.pop()
+        return found
+
+    def expect(self, symbol: str, message: str = "") -> None:
+        if not self.accept(symbol):
+            raise self.unexpected(message or f"Expected {symbol!r} here.")
+
+    def unexpected(self, message: str) -> MisplacedError:
+        if self.next.kind not in ("symbol", "end"):
+            message = (
+                f"An operator is missing before {self.next.text!r}. Join terms with '+', and put "
+                "names that hold spaces in backticks: `light PA`."
+            )
+        return MisplacedError(self.next.start, message)
+
+    def expression(self, weakest: int, depth: int) -> Node:
+        node = self.operand(depth)
+        while (binding := _BINDING.get(self.next.text, 0)) > weakest:
+            symbol = self.tokens.pop()
+            is_power = binding > _NEGATION
+            right = self.expression(_NEGATION if is_power else binding, depth + 1)
+            if symbol.text not in ("+", "-"):
+                node, depth = Node("operator", symbol.text, (node, right), symbol.start), depth + 1
+                continue
+            if symbol.text == "-":
+                right = Node("negate", "", (right,), symbol.start)
+            earlier = node.args if node.kind == "sum" else (node,)
+            node = Node("sum", "", (*earlier, right), node.start)
+        return node
+
+    def operand(self, depth: int) -> Node:
+        kind, text, start = self.next
+        if depth > MAX_DEPTH:
+            raise MisplacedError(start, f"The formula nests over {MAX_DEPTH} deep. Simplify it.")
+        if kind == "end" or (kind == "symbol" and text not in "([{-"):
+            raise MisplacedError(start, "Expected a column name, a number or '(' here.")
+        self.tokens.pop()
+        if text == "-":
+            return Node("negate", "", (self.expression(_NEGATION, depth + 1),), start)
+        if text == "[":
+            return Node("list", "", self.items("]", depth), start)
+        if kind == "symbol":
+            inner = self.expression(0, depth + 1)
+            self.expect(")" if text == "(" else "}")
+            return Node(*(("paren", "") if text == "(" else ("call", "I")), (inner,), start)
+        if kind == "name" and self.accept("("):
+            return Node("call", text.removeprefix("np."), self.items(")", depth), start)
+        if kind == "string" or text in ("True", "False"):
+            return Node("string", text[1:-1] if kind == "string" else text, (), start)
+        node = Node("number" if kind == "number" else "name", text.strip("`"), (), start)
+        if node.kind == "name" and self.accept("["):
+            level = self.operand(depth + 1)
+            self.expect("]")
+            return Node("index", "", (node, Node("string", level.text, (), level.start)), start)
+        return node
+
+    def items(self, closing: str, depth: int) -> tuple[Node, ...]:
+        items: list[Node] = []
+        while not self.accept(closing):
+            if items:
+                self.expect(",", f"Expected ',' or {closing!r} here.")
+            item = self.expression(0, depth + 1)
+            if item.kind == "name" and self.accept("="):
+                item = Node("keyword", item.text, (self.expression(0, depth + 1),), item.start)
+            items.append(item)
+        return tuple(items)

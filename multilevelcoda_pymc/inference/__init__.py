@@ -1,0 +1,1 @@
+"""Compiling, sampling, convergence checks, the `Fit` and its file format."""

@@ -1,0 +1,135 @@
+"""Compiling a graph to a C function that is cached across processes and data sets.
+
+The function reads its arrays through a table of addresses and shapes, so one copy serves any data.
+It is found by a fingerprint of the graph, before any gradient is taken or rewrite is run.
+"""
+
+import hashlib
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+import pymc as pm
+import pytensor
+from numba.core import cgutils
+from numba.extending import intrinsic
+from pytensor.graph.basic import Constant
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import toposort
+from pytensor.link.numba.cache import compile_numba_function_src, hash_from_pickle_dump
+from pytensor.link.numba.dispatch.basic import numba_funcify
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.model.batched import helper
+from multilevelcoda_pymc.model.ops import kernel_fingerprint
+
+_compiled: dict[str, Any] = {}
+
+
+@intrinsic
+def pointer(typingctx: Any, address: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], cgutils.voidptr_t)
+
+    return numba.types.voidptr(address), codegen
+
+
+@helper
+def store(values: Array, address: int) -> int:
+    """Copy values to an address, unless it is null. Returns the address after them."""
+    if address == 0:
+        return address
+    target = numba.carray(pointer(address), values.size, np.float64)
+    for k, value in enumerate(values.flat):
+        target[k] = value
+    return address + 8 * values.size
+
+
+def table_of(arrays: Sequence[Array | None]) -> Array:
+    """Each array's address, then its shape. None takes one null word."""
+    words = [w for a in arrays for w in ((0,) if a is None else (a.ctypes.data, *a.shape))]
+    return np.array(words, dtype=np.int64)
+
+
+def table_readers(variables: Sequence[Any], start: int) -> tuple[list[str], int]:
+    """Source that views each variable's array in `table`, and the position after them."""
+    readers = []
+    for variable in variables:
+        shape = "".join(f"table[{start + 1 + axis}], " for axis in range(variable.ndim))
+        readers.append(f"carray(pointer(table[{start}]), ({shape}), np.{variable.dtype})")
+        start += 1 + variable.ndim
+    return readers, start
+
+
+def fingerprint(inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
+    """A digest of a graph's operations, types and constants, the same in every process."""
+    position = {variable: f"in{k}" for k, variable in enumerate(inputs)}
+    lines = [repr(variable.type) for variable in inputs]
+
+    def reference(variable: Any) -> str:
+        if not isinstance(variable, Constant):
+            return position[variable]
+        values = np.asarray(variable.data)
+        return f"{variable.type!r}{values.tolist() if values.size < 99 else hash_from_pickle_dump(values.tobytes())}"
+
+    for number, node in enumerate(toposort(outputs, blockers=inputs)):
+        arguments = [reference(variable) for variable in node.inputs]
+        lines.append(f"{_describe(node.op)}{arguments}{[out.type for out in node.outputs]}")
+        position |= {out: f"{number}.{k}" for k, out in enumerate(node.outputs)}
+    lines += map(reference, outputs)
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+
+def compile_callback(
+    source: str,
+    signature: Any,
+    graph_key: str,
+    build: Callable[[], tuple[list[Any], list[Any]]],
+    scope: dict[str, Any],
+    on_compile: Callable[[], None] = lambda: None,
+) -> Any:
+    """The C function `callback` of `source`. Its global `graph` computes what `build` returns.
+
+    `build` gives the graph's inputs and outputs, and runs only if nothing is cached.
+    """
+    versions = (pytensor.__version__, pm.__version__, pytensor.config.numba__fastmath)
+    modules = (sys.modules[__name__], sys.modules[build.__module__])
+    ours = [kernel_fingerprint(), *(inspect.getsource(module) for module in modules)]
+    key = hashlib.sha256(repr((source, graph_key, versions, ours)).encode()).hexdigest()
+
+    class LazyGlobals(dict[str, Any]):
+        # Numba looks a global up only when it has to compile.
+        def __missing__(self, name: str) -> Any:
+            if name != "graph":
+                raise KeyError(name)
+            on_compile()
+            return self.setdefault(name, _numba_function(*build()))
+
+    if key not in _compiled:
+        names = LazyGlobals(scope, np=np, carray=numba.carray, pointer=pointer, store=store)
+        function = compile_numba_function_src(source, "callback", names, cache_key=key)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", numba.NumbaPerformanceWarning)
+            _compiled[key] = numba.cfunc(signature, cache=True, error_model="numpy")(function)
+    return _compiled[key]
+
+
+def _numba_function(inputs: list[Any], outputs: list[Any]) -> Any:
+    plain = [variable.type() for variable in inputs]
+    replaced = graph_replace(outputs, dict(zip(inputs, plain, strict=True)), strict=False)
+    borrowed = [pytensor.Out(output, borrow=True) for output in replaced]
+    function = pytensor.function(plain, borrowed, mode="NUMBA", on_unused_input="ignore")
+    return numba_funcify(function.maker.fgraph)
+
+
+def _describe(op: Any) -> str:
+    properties = [getattr(op, name) for name in getattr(op, "__props__", ())]
+    text = f"{type(op).__module__}.{type(op).__qualname__}"
+    if hasattr(op, "inner_inputs"):
+        return text + fingerprint(op.inner_inputs, op.inner_outputs)
+    nested = [_describe(p) if isinstance(p, pytensor.graph.Op) else repr(p) for p in properties]
+    return f"{text}{op}{nested}"

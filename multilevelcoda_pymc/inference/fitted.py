@@ -1,0 +1,151 @@
+"""The `Fit`: a model, the rows it was fitted on, and its posterior."""
+
+import html
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from multilevelcoda_pymc.arrays import Seed
+from multilevelcoda_pymc.inference.posterior import Draws
+from multilevelcoda_pymc.inference.recovery import with_group_effects
+from multilevelcoda_pymc.inference.specification import Specification
+from multilevelcoda_pymc.inference.storage import read_fit, write_fit
+from multilevelcoda_pymc.inference.summary import (
+    convergence_problems,
+    describe,
+    diagnostics,
+    parameter_draws,
+)
+from multilevelcoda_pymc.model.graph import build_graph
+from multilevelcoda_pymc.model.priors import Priors
+from multilevelcoda_pymc.model.problem import Problem, pose
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Fit:
+    """A fitted model, made by `fit` or `load`.
+
+    `idata` is the ArviZ DataTree, and `data` holds the rows and columns that the model used.
+    """
+
+    def __init__(
+        self, spec: Specification, data: pd.DataFrame, idata: xr.DataTree, problem: Problem | None = None
+    ) -> None:
+        self.spec, self.data, self.idata = spec, data, idata
+        self.layout = problem.layout if problem else spec.layout()
+        if problem:
+            self.problem = problem
+
+    @cached_property
+    def problem(self) -> Problem:
+        return pose(self.layout, self.data)
+
+    @cached_property
+    def pymc_model(self) -> pm.Model:
+        """The model's PyMC graph. Group effects are integrated out of it or non-centred."""
+        return build_graph(self.problem, self.spec.priors).model
+
+    @property
+    def formula(self) -> str:
+        return self.spec.design.formula
+
+    @property
+    def priors(self) -> Priors:
+        """The priors in force."""
+        return Priors(self.spec.priors)
+
+    @property
+    def draws(self) -> xr.DataArray:
+        """The draws behind `summary`: (chain, draw, parameter)."""
+        return parameter_draws(self.idata["posterior"].to_dataset())
+
+    def arrays(self, group: str = "posterior") -> Draws:
+        return Draws(self.layout, self.idata[group].to_dataset())
+
+    def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
+        """A row per parameter: mean, SD, equal-tailed interval, R-hat and effective sizes."""
+        draws = self.draws
+        table = describe(draws.to_numpy().reshape(-1, draws.sizes["parameter"]).T, ci_prob)
+        return pd.DataFrame(table, draws.indexes["parameter"]).join(self._diagnostics)
+
+    def problems(self) -> list[str]:
+        """The convergence checks that failed, each with what to do."""
+        return convergence_problems(self._diagnostics, self.idata["sample_stats"].to_dataset())
+
+    def plot(self, ci_prob: float = 0.95) -> "Figure":
+        """A forest plot of the parameters."""
+        from multilevelcoda_pymc.plots.forest import plot_parameters
+
+        return plot_parameters(self, ci_prob)
+
+    def predict(
+        self,
+        newdata: Any = None,
+        kind: str = "expected",
+        group_effects: str = "fitted",
+        random_seed: Seed = None,
+    ) -> Any:
+        """Predict each row of `newdata`, or of the fitted data.
+
+        Parameters
+        ----------
+        newdata
+            A frame with the raw parts and the covariates. A fitted id keeps its fitted mean
+            composition; a new id gets the mean of its new rows; without an id column, each row
+            is its own mean.
+        kind
+            "expected" value, "linear" predictor, or "predictive" draws of new outcomes.
+        group_effects
+            "fitted" uses a known group's own effects and draws a new group's; a missing id column
+            means none. "zero" leaves them out, and "integrate" averages over new groups.
+        """
+        from multilevelcoda_pymc.prediction.predict import predict
+
+        return predict(self, newdata, kind, group_effects, random_seed)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one netCDF file. It holds the participant-level rows that the model used."""
+        write_fit(path, self.spec, self.data, self.idata)
+
+    def __repr__(self) -> str:
+        return f"{self._heading()}\n\n{self._table().to_string()}"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self._heading())}</pre>{self._table().to_html()}"
+
+    @cached_property
+    def _diagnostics(self) -> pd.DataFrame:
+        return diagnostics(self.draws)
+
+    def _table(self) -> pd.DataFrame:
+        formats = {"r_hat": "{:.2f}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}"}
+        return self.summary().apply(lambda column: column.map(formats.get(column.name, "{:#.3g}").format))
+
+    def _heading(self) -> str:
+        spec, sizes = self.spec, self.idata["posterior"].sizes
+        rows = f"{len(self.data):,} rows"
+        if spec.dropped_rows:
+            rows += f" ({spec.dropped_rows:,} dropped for missing values)"
+        groups = {b.name: sizes[f"{b.variable}_level"] for b in self.layout.blocks if not b.columns}
+        lines = [
+            f"Formula: {self.formula}",
+            f"Family:  {spec.family} ({spec.link} link)",
+            f"Data:    {', '.join([rows, *(f'{n:,} levels of {name}' for name, n in groups.items())])}",
+            f"Draws:   {sizes['chain']} chains × {sizes['draw']:,}; 95% intervals",
+        ]
+        return "\n".join([*lines, *(f"Warning: {problem}" for problem in self.problems())])
+
+
+def load(path: str | PathLike[str]) -> Fit:
+    """Open a fit written by `Fit.save`. Nothing in the file is executed."""
+    result = Fit(*read_fit(path))
+    posterior = result.idata["posterior"].to_dataset()
+    if any(block.variable not in posterior for block in result.layout.blocks):
+        result.idata["posterior"] = with_group_effects(result.problem, posterior, result.spec.settings.seed)
+    return result

@@ -1,0 +1,30 @@
+"""One progress line for the stages of a job, in a terminal or a notebook."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm import tqdm
+
+
+class Progress:
+    """A stage's name, with a bar if its size is known."""
+
+    def __init__(self, bar: Any) -> None:
+        self._bar = bar
+
+    def stage(self, name: str, total: int | None = None) -> None:
+        self._bar.bar_format = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}" if total else "{desc}…"
+        self._bar.total = total
+        self._bar.set_description_str(name, refresh=False)
+        self._bar.reset()
+
+    def reached(self, done: int) -> None:
+        self._bar.update(done - self._bar.n)
+
+
+@contextmanager
+def progress(shown: bool) -> Iterator[Progress]:
+    """The line goes to standard error, and is cleared at the end."""
+    with tqdm(disable=not shown, leave=False, bar_format="{desc}", miniters=0) as bar:
+        yield Progress(bar)

@@ -1,0 +1,120 @@
+"""`fit`: from a formula and data to a `Fit`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from multilevelcoda_pymc.arrays import Seed, generator, single_threaded_blas
+from multilevelcoda_pymc.errors import ConvergenceWarning, check_count, warn
+from multilevelcoda_pymc.families.family import Family
+from multilevelcoda_pymc.inference.density import Density
+from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.inference.laplace import standardise
+from multilevelcoda_pymc.inference.nuts import Settings, sample
+from multilevelcoda_pymc.inference.posterior import SAMPLE, posterior_dataset
+from multilevelcoda_pymc.inference.progress import Progress, progress
+from multilevelcoda_pymc.inference.recovery import with_group_effects
+from multilevelcoda_pymc.inference.specification import Specification, specify
+from multilevelcoda_pymc.model.graph import build_graph
+from multilevelcoda_pymc.model.problem import Problem
+
+_ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
+
+
+def fit(
+    formula: Any,
+    data: Any,
+    family: str | Family = "gaussian",
+    link: str | None = None,
+    priors: Mapping[str, Any] | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    *,
+    weights: str | None = None,
+    frequency_weights: str | None = None,
+    tune: int = 300,
+    target_accept: float | None = None,
+    cores: int | None = None,
+) -> Fit:
+    """Fit a Bayesian multilevel model by NUTS.
+
+    Parameters
+    ----------
+    formula
+        Such as "Stress ~ bilr + wilr + (1|ID)". A list adds formulas for further parameters:
+        ["y ~ x", "sigma ~ group"].
+    data
+        A `Composition` or a frame. Rows with missing values are dropped, with a warning.
+    family, link
+        Bambi's names, or a `Family` of your own.
+    priors
+        A `Prior`, or a number to fix the parameter at, for any name that `Fit.priors` shows, a
+        term ("bilr"), or a class ("common", "sd", "cor").
+    draws, chains, tune
+        Draws kept per chain, chains, and warm-up draws per chain.
+    random_seed
+        Makes the fit reproducible, on any number of cores.
+    weights, frequency_weights
+        The column of survey weights, which are scaled to a mean of one; or of repeat counts.
+    target_accept
+        NUTS's acceptance target. By default 0.8, raised automatically if any draw diverges.
+    cores
+        How many chains run at once; by default as many as there are cores.
+    """
+    if cores is not None:
+        check_count("cores", cores)
+    settings = Settings(draws, tune, chains, int(generator(random_seed).integers(2**62)), target_accept)
+    spec, problem = specify(formula, data, settings, family, link, priors, weights, frequency_weights)
+    result = sample_posterior(spec, problem, cores, progressbar)
+    for message in result.problems():
+        warn(message, ConvergenceWarning)
+    return result
+
+
+def standardised_density(spec: Specification, problem: Problem, shown: Progress) -> Density:
+    """The model's compiled density, in coordinates where the posterior is near standard normal."""
+    shown.stage("Loading the compiled model")
+    density = Density(
+        build_graph(problem, spec.priors),
+        lambda: shown.stage("Compiling (once per kind of model, then cached)"),
+    )
+    shown.stage("Finding the posterior's scale")
+    standardise(density, problem)
+    return density
+
+
+def sample_posterior(
+    spec: Specification, problem: Problem, cores: int | None = None, progressbar: bool = False
+) -> Fit:
+    """Sample a checked model. Convergence is left for the caller to report."""
+    settings = spec.settings
+    with progress(progressbar) as shown, single_threaded_blas():
+        density = standardised_density(spec, problem, shown)
+        run = sample(density, settings, cores, shown)
+        shown.stage("Collecting draws")
+        values = density.outputs(run.positions, density.graph.outputs)
+        posterior = posterior_dataset(problem, values, settings.chains)
+        posterior = with_group_effects(problem, posterior, settings.seed)
+    statistics = xr.Dataset(
+        {_ARVIZ_NAMES.get(name, name): (SAMPLE, x) for name, x in run.statistics.items()},
+        {dim: posterior[dim] for dim in SAMPLE},
+        {"inference_library": "nutpie", "target_accept": run.target_accept},
+    )
+    groups = {"posterior": posterior, "sample_stats": statistics, "observed_data": _observed(problem)}
+    return Fit(spec, problem.rows, xr.DataTree.from_dict(groups), problem)
+
+
+def _observed(problem: Problem) -> xr.Dataset:
+    response, y = problem.layout.design.response, problem.outcome.y
+    rows = {"row": np.arange(y.shape[1])}
+    if response.composition:
+        y = y * (response.composition.total / y.sum(0))
+    if problem.layout.family.outcome in ("multivariate", "composition"):
+        dim = "part" if response.composition else "outcome"
+        labels = np.array(problem.layout.family.components(response), dtype=object)
+        return xr.Dataset({"y": (("row", dim), y.T)}, rows | {dim: labels})
+    return xr.Dataset({"y": ("row", y[0].astype(int) if problem.layout.family.is_discrete else y[0])}, rows)

@@ -1,0 +1,64 @@
+"""Everything about a fit except its data and its draws, in a form that can be saved as JSON."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from multilevelcoda_pymc.data.composition import Composition
+from multilevelcoda_pymc.errors import Error, check_choice
+from multilevelcoda_pymc.families.family import Family, PriorSpec
+from multilevelcoda_pymc.families.links import LINKS
+from multilevelcoda_pymc.families.registry import find_family, variant
+from multilevelcoda_pymc.formula.bind import Expectations, bind, formula_text
+from multilevelcoda_pymc.formula.design import Design
+from multilevelcoda_pymc.formula.response import read_outcome
+from multilevelcoda_pymc.inference.nuts import Settings
+from multilevelcoda_pymc.model.layout import Layout
+from multilevelcoda_pymc.model.priors import resolve
+from multilevelcoda_pymc.model.problem import Problem, pose
+
+
+class Specification(msgspec.Struct, frozen=True):
+    design: Design
+    family: str
+    link: str
+    priors: dict[str, PriorSpec]
+    own_priors: tuple[str, ...]  # the names of those that the user set
+    settings: Settings
+    dropped_rows: int
+
+    def layout(self) -> Layout:
+        return Layout(self.design, find_family(self.family), LINKS[self.link])
+
+
+def specify(
+    formula: Any,
+    data: Any,
+    settings: Settings,
+    family: str | Family = "gaussian",
+    link: str | None = None,
+    priors: Mapping[str, Any] | None = None,
+    weights: str | None = None,
+    frequency_weights: str | None = None,
+) -> tuple[Specification, Problem]:
+    """Check a user's model against their data. Nothing is compiled or sampled."""
+    if not isinstance(priors, Mapping | None):
+        raise Error("priors must be a dict, such as {'bilr': mc.Prior('Normal', mu=0, sigma=1)}.")
+    record, priors = find_family(family), priors or {}
+    link = record.links[0] if link is None else link
+    check_choice("link", link, record.links)
+    scalars = [p.name for p in record.parameters if p.labels is None and not record.derived]
+    expected = Expectations(record.outcome, (record.parent, *scalars), bool(record.log_partial))
+    design, rows = bind(formula_text(formula), data, expected, weights, frequency_weights)
+    record = variant(record, design.response, priors)
+    if record.is_normal and record.is_vector and (len(design.predictors) > 1 or link != "identity"):
+        raise Error("Several normal outcomes take the identity link and one formula. Fit them singly.")
+    if record.freeze:
+        design = replace(design, response=record.freeze(design.response, read_outcome(design.response, rows)))
+    problem = pose(Layout(design, record, LINKS[link]), rows)
+    specs, own = resolve(problem, priors)
+    source = data.data if isinstance(data, Composition) else data
+    dropped = len(source) - len(rows) if hasattr(source, "__len__") else 0
+    return Specification(design, record.name, link, specs, tuple(own), settings, dropped), problem

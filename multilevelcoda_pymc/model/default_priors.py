@@ -1,0 +1,136 @@
+"""Every place that takes a prior, with its default.
+
+A slope's scale is 2.5 outcome SDs over the column's SD given the other columns. No least-squares
+slope can exceed one such unit, so the default never fights the data, whatever the units.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.families.family import Parameter, half_t, prior
+from multilevelcoda_pymc.formula.design import Design, Term
+from multilevelcoda_pymc.formula.encodings import Indicators
+from multilevelcoda_pymc.model.layout import Block, qualified
+from multilevelcoda_pymc.model.problem import Problem
+
+_WIDTH = 2.5
+_RAREST_SPREAD = 0.25  # Off the identity scale, a rare category must not get a near-flat prior.
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One prior. `aliases` are the wider names that also set it, narrowest first."""
+
+    name: str
+    aliases: tuple[str, ...]
+    domain: str
+    default: Any
+    typical: float  # a starting value
+    scale: float = 1.0  # how far from it a real value might plausibly lie
+
+
+def all_slots(problem: Problem) -> Iterator[Slot]:
+    for index in range(len(problem.predictors)):
+        yield from coefficient_slots(problem, index)
+    for block in problem.layout.blocks:
+        yield from sd_slots(problem, block)
+        if block.pair_labels:
+            yield correlation_slot(problem, block)
+    for parameter in problem.layout.parameters:
+        yield from parameter_slots(problem, parameter)
+
+
+def coefficient_slots(problem: Problem, index: int) -> Iterator[Slot]:
+    """One per free column, outcome by outcome."""
+    layout, data = problem.layout, problem.predictors[index]
+    predictor, free = layout.design.predictors[index], data.free
+    plain = [label for term in predictor.terms for label in term.labels]
+    names = dict(zip(plain, layout.column_labels(predictor), strict=True))
+    units = _pooled(1 / free.spreads, free.terms, layout.design)
+    for outcome, scale in zip(predictor.outcomes, data.scales, strict=True):
+        for term, label, unit in zip(free.terms, free.labels, units, strict=True):
+            if not term.factors and layout.has_thresholds(index):
+                continue
+            label = names.get(label, label) if term.factors else label
+            if (index or layout.link.name != "identity") and _is_categorical(term):
+                unit = min(unit, 1 / _RAREST_SPREAD)
+            center, width = (0.0 if term.factors else scale.center), scale.spread * unit
+            if not predictor.has_intercept:  # The slopes must then carry the outcome's level too.
+                width = np.hypot(scale.spread, scale.center) * unit
+            wider = [label] if label.startswith("`") and label != term.name else [label, term.name]
+            aliases = [qualified(outcome, name) for name in wider]
+            if index == 0:
+                aliases += [*wider, *(["common"] if term.factors else [])]
+            default = prior("Normal", mu=center, sigma=_WIDTH * width)
+            yield Slot(aliases[0], tuple(aliases[1:]), "real", default, center, width)
+
+
+def sd_slots(problem: Problem, block: Block) -> Iterator[Slot]:
+    design, data = problem.layout.design, problem.predictors[block.predictor]
+    predictor = design.predictors[block.predictor]
+    if block.columns:
+        names, units = [block.name], np.array([1 / _size(data.matrices.x[block.columns], False)])
+    else:
+        position = block.grouping or 0
+        terms = [term for term in predictor.groupings[position].terms for _ in term.labels]
+        sizes = [_size(z[None], not _is_categorical(term)) for z, term in zip(data.matrices.z[position], terms, strict=True)]
+        names, units = [f"{t.name}|{block.name}" for t in terms], _pooled(1 / np.array(sizes), terms, design)
+    labels = iter(block.labels)
+    for outcome, scale in zip(predictor.outcomes, data.scales, strict=True):
+        for name, unit in zip(names, units, strict=True):
+            label = next(labels)
+            wider = [label, qualified(outcome, name), *([name] if block.predictor == 0 else [])]
+            aliases = [f"sd({text})" for text in wider[1:]]
+            if not block.columns:
+                aliases += [text.replace("Intercept|", "1|") for text in wider]
+                aliases += [f"sd({block.name})", "group_specific"]
+            size = scale.spread * unit
+            yield Slot(f"sd({label})", (*aliases, "sd"), "positive", half_t(size), size / 3)
+
+
+def correlation_slot(problem: Problem, block: Block) -> Slot:
+    parameter = problem.layout.design.predictors[block.predictor].parameter
+    name = qualified(parameter if block.predictor else "", block.name)
+    return Slot(f"cor({name})", ("cor",), "correlation", prior("LKJCorr", eta=1), 0.0)
+
+
+def parameter_slots(problem: Problem, parameter: Parameter) -> Iterator[Slot]:
+    """One per component, or one in all where the components are constrained together."""
+    name, scales = parameter.name, problem.predictors[0].scales
+    separate = parameter.domain in ("positive", "unit", "real")
+    labels = problem.layout.components(parameter) if separate else []
+    for k, label in enumerate([f"{name}({label})" for label in labels] or [name]):
+        scale = scales[min(k, len(scales) - 1)]
+        yield Slot(label, (name,), parameter.domain, parameter.prior(scale), parameter.typical(scale))
+
+
+def _size(columns: Array, centred: bool) -> float:
+    spread = np.sqrt(columns.var(1).sum()) if centred else 0.0
+    return float(spread or np.sqrt((columns**2).mean(1).sum()) or 1.0)
+
+
+def _is_categorical(term: Term) -> bool:
+    return all(isinstance(factor, Indicators) for factor in term.factors)
+
+
+def _pooled(units: Array, terms: Sequence[Term], design: Design) -> Array:
+    """The root mean square over each term, taking a level's coordinates as one term."""
+    keyword = {
+        column: word
+        for recipe in design.compositions
+        for word, columns in recipe.keywords().items()
+        for column in columns
+    }
+
+    def key(term: Term) -> str:
+        nodes = (factor.inputs[0] for factor in term.factors)
+        general = (n.rewritten(lambda x: replace(x, text=keyword.get(x.text, x.text))) for n in nodes)
+        return str(sorted(map(str, general)) + [type(f).__name__ for f in term.factors])
+
+    codes = np.unique([key(term) for term in terms], return_inverse=True)[1]
+    return np.sqrt(np.bincount(codes, units**2) / np.bincount(codes))[codes]

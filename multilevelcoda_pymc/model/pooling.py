@@ -1,0 +1,68 @@
+"""Reducing Gaussian data to the few numbers that the marginal likelihood needs."""
+
+import numpy as np
+
+from multilevelcoda_pymc.arrays import Array, first_rows, group_sums
+from multilevelcoda_pymc.data.frames import combinations
+from multilevelcoda_pymc.formula.identification import triangular_factor
+
+_NEGLIGIBLE = 1e-12  # an eigenvalue of a group's zzᵀ, relative to its largest
+
+
+def cross_products(z: Array, other: Array, weights: Array, codes: Array, groups: int) -> Array:
+    """Each group's weighted z otherᵀ, as (len(z), len(other), groups)."""
+    return np.array([group_sums(other * (row * weights), codes, groups) for row in z])
+
+
+def pooled_data(
+    xy: Array, outcomes: int, weights: Array, z: Array | None = None, codes: Array | None = None
+) -> dict[str, Array]:
+    """The data arguments of `marginal_likelihood`, from [x, y] with rows last."""
+    if z is None or codes is None:
+        between, counts, roots = np.zeros((0, 1, len(xy))), np.zeros(0), np.zeros((0, 1, 1))
+    else:
+        xy, between, counts, roots = _split(xy, weights, z, codes)
+    within = triangular_factor(xy, weights)
+    within_counts = np.zeros(len(within))
+    within_counts[0] = weights.sum() - counts.sum() * roots.shape[1]
+    return {
+        "within": within.T[None],
+        "within_counts": within_counts,
+        "between": between.transpose(1, 2, 0),
+        "between_counts": counts,
+        "roots": np.kron(np.eye(outcomes)[None], roots).transpose(2, 1, 0),
+    }
+
+
+def _split(xy: Array, weights: Array, z: Array, codes: Array) -> tuple[Array, Array, Array, Array]:
+    """What the groups' z leave of [x, y], and what they take, pooled over groups with equal z."""
+    groups, sizes = int(codes.max()) + 1, np.sqrt((z**2).mean(1))
+    sizes[sizes == 0] = 1
+    z = z / sizes[:, None]
+    zz = cross_products(z, z, weights, codes, groups)
+    patterns = combinations(zz.reshape(-1, groups), groups)
+    values, vectors = np.linalg.eigh(zz.transpose(2, 0, 1)[first_rows(patterns)])
+    present = values > _NEGLIGIBLE * values[:, -1:]
+    lengths = np.sqrt(np.where(present, values, 1))[..., None]
+    directions = vectors.transpose(0, 2, 1) * present[..., None]
+    whiten = (directions / lengths)[patterns]
+    between = whiten @ cross_products(z, xy, weights, codes, groups).transpose(2, 0, 1)
+    slopes = (whiten.transpose(0, 2, 1) @ between).transpose(1, 2, 0)
+    within = xy.copy()
+    for slope, row in zip(slopes, z, strict=True):
+        within -= slope[:, codes] * row
+    between, counts, patterns = _compressed(between, patterns)
+    return within, between, counts, (directions * lengths * sizes)[patterns]
+
+
+def _compressed(between: Array, patterns: Array) -> tuple[Array, Array, Array]:
+    """Groups of one pattern share a covariance, so only their cross-products matter."""
+    width, members = between[0].size, np.bincount(patterns)
+    rare = members[patterns] <= width
+    pieces = [(between[rare], np.ones(rare.sum()), patterns[rare])]
+    for pattern in np.flatnonzero(members > width):
+        factor = np.linalg.qr(between[patterns == pattern].reshape(-1, width), mode="r")
+        counts = np.append(members[pattern], np.zeros(width - 1))
+        pieces.append((factor.reshape(width, *between.shape[1:]), counts, np.full(width, pattern)))
+    rows, counts, kept = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+    return rows, counts, kept

@@ -1,0 +1,147 @@
+"""The priors in force: the defaults, with the user's replacements checked."""
+
+import html
+import numbers
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.continuous import (
+    BoundedContinuous,
+    Continuous,
+    PositiveContinuous,
+    UnitContinuous,
+)
+from pymc.logprob.utils import ParameterValueError
+
+from multilevelcoda_pymc.errors import Error, nearest
+from multilevelcoda_pymc.families.family import PriorSpec, prior
+from multilevelcoda_pymc.model.default_priors import Slot, all_slots
+from multilevelcoda_pymc.model.problem import Problem
+
+CONSTANT = "Constant"
+_LKJ = ("LKJCorr", "LKJ", "LKJCholeskyCov")
+_DOMAINS = {"positive": (0, np.inf), "unit": (0, 1)}
+
+
+class Priors(Mapping[str, Any]):
+    """Each parameter's `Prior`, or its value if it is fixed. `fit` accepts this as `priors=`."""
+
+    def __init__(self, specs: Mapping[str, PriorSpec]) -> None:
+        self._specs = specs
+
+    def __getitem__(self, name: str) -> Any:
+        from bambi import Prior
+
+        spec = self._specs[name]
+        return spec.args["value"] if spec.name == CONSTANT else Prior(spec.name, **spec.args)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._specs)
+
+    def __len__(self) -> int:
+        return len(self._specs)
+
+    def __repr__(self) -> str:
+        width = max(map(len, self._specs))
+        return "\n".join(
+            f"{name:<{width}} ~ {spec}" + ("  (at the predictors' means)" if name.endswith("Intercept") else "")
+            for name, spec in self._specs.items()
+        )
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def resolve(problem: Problem, given: Mapping[str, Any]) -> tuple[dict[str, PriorSpec], list[str]]:
+    """Every prior by name, and the names of those that the user set."""
+    slots = list(all_slots(problem))
+    keys = {_squeezed(key): key for key in given}
+    known = {_squeezed(name): name for slot in slots for name in (slot.name, *slot.aliases)}
+    for key in keys.keys() - known.keys():
+        hint = nearest(keys[key], known.values())
+        raise Error(f"The model has no parameter {keys[key]!r} to put a prior on. {hint}")
+    specs, chosen = {}, []
+    for slot in slots:
+        names = [keys[n] for n in map(_squeezed, (slot.name, *slot.aliases)) if n in keys]
+        if names:
+            specs[slot.name] = _checked(_spec(given[names[0]], slot), slot)
+            chosen.append(slot.name)
+        else:
+            specs[slot.name] = _spec(slot.default, slot)
+    return specs, chosen
+
+
+def bounds(spec: PriorSpec) -> tuple[float, float]:
+    """The ends of a prior's support."""
+    distribution = getattr(pm, spec.name)
+    if issubclass(distribution, PositiveContinuous):
+        return 0, np.inf
+    if issubclass(distribution, UnitContinuous):
+        return 0, 1
+    if issubclass(distribution, BoundedContinuous):
+        unit = spec.name in ("Uniform", "Triangular")
+        lower = spec.args.get("m" if spec.name == "Pareto" else "lower", 0 if unit else -np.inf)
+        return lower, spec.args.get("upper", 1 if unit else np.inf)
+    return -np.inf, np.inf
+
+
+def _squeezed(name: object) -> str:
+    return re.sub(r"\s", "", str(name))
+
+
+def _spec(value: Any, slot: Slot) -> PriorSpec:
+    if isinstance(value, PriorSpec):
+        return value
+    if isinstance(value, numbers.Real):
+        return prior(CONSTANT, value=float(value))
+    if not (hasattr(value, "name") and hasattr(value, "args")) or getattr(value, "dist", None):
+        raise Error(
+            f"The prior for {slot.name} must be a number to fix it at, or name a PyMC "
+            f"distribution: mc.Prior('Normal', mu=0, sigma=1). Got {value!r}."
+        )
+    # Bambi writes a group SD's prior as the sigma of the effects' normal distribution.
+    inner = value.args.get("sigma")
+    if slot.name.startswith("sd(") and value.name == "Normal" and hasattr(inner, "args") and value.args.get("mu", 0) == 0:
+        return _spec(inner, slot)
+    try:
+        return prior(value.name, **{key: np.asarray(x).item() for key, x in value.args.items()})
+    except (TypeError, ValueError):
+        raise Error(
+            f"The arguments of the prior for {slot.name} must be single numbers: {value}. "
+            "To vary them within a term, give each coefficient its own prior by name."
+        ) from None
+
+
+def _checked(spec: PriorSpec, slot: Slot) -> PriorSpec:
+    refusal = f"{spec} cannot be the prior for {slot.name}:"
+    if slot.domain in ("correlation", "simplex"):
+        names, key = (_LKJ, "eta") if slot.domain == "correlation" else (("Dirichlet",), "a")
+        if spec.name not in names or not 0 < spec.args.get(key, 0) < np.inf:
+            raise Error(f"{refusal} use Prior({names[0]!r}, {key}=<a positive number>).")
+        return prior(names[0], **{key: spec.args[key]})
+    lowest, highest = _DOMAINS.get(slot.domain, (-np.inf, np.inf))
+    if spec.name == CONSTANT and slot.domain != "ordered":
+        if not lowest < spec.args["value"] < highest:
+            raise Error(f"{refusal} the value must lie between {lowest} and {highest}.")
+        return spec
+    distribution = getattr(pm, spec.name, None)
+    if not (isinstance(distribution, type) and issubclass(distribution, Continuous)):
+        hint = nearest(spec.name, pm.distributions.continuous.__all__)
+        raise Error(f"{refusal} it is not a continuous PyMC distribution. {hint}")
+    try:
+        variable = distribution.dist(**spec.args)
+        density = pm.logp(variable, np.float64(0.5)).eval(mode="FAST_COMPILE")
+    except (TypeError, ValueError, NotImplementedError, ParameterValueError) as error:
+        raise Error(f"{refusal} {error}. Check its arguments.") from None
+    if np.isnan(density):
+        raise Error(f"{refusal} its density is undefined. Check its arguments.")
+    lower, upper = bounds(spec)
+    if lower < lowest or upper > highest or (slot.domain == "ordered" and np.isfinite([lower, upper]).any()):
+        example = {"positive": "HalfNormal", "unit": "Beta"}.get(slot.domain, "Normal")
+        raise Error(f"{refusal} the parameter lies in ({lowest}, {highest}). Try {example}.")
+    if "shares(" in slot.name and (spec.name != "Normal" or spec.args.get("mu", 0) != 0):
+        raise Error(f"{refusal} only Normal(mu=0, sigma=…) treats the parts alike.")
+    return spec

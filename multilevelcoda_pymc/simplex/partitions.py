@@ -1,0 +1,105 @@
+"""Sequential binary partitions and the orthonormal bases that they define."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.errors import Error, check_count, listing, nearest
+
+MAX_PARTS = 200
+
+
+def pivot_partition(parts: int) -> Array:
+    """The (D − 1, D) partition that sets each part against all later ones.
+
+    >>> pivot_partition(3).tolist()
+    [[1, -1, -1], [0, 1, -1]]
+    """
+    check_count("The number of parts", parts, 2, MAX_PARTS)
+    return (np.eye(parts, dtype=int) - np.triu(np.ones((parts, parts), dtype=int), 1))[:-1]
+
+
+def partition(sbp: Any, parts: Sequence[Any]) -> Array:
+    """A checked (D − 1, D) matrix of +1 (numerator), −1 (denominator) and 0, in `parts` order.
+
+    `sbp` is None for the pivot partition, a matrix, a frame whose columns are the parts, or nested
+    pairs of part names. A list of more than two is split into its first item and the rest.
+
+    >>> partition([["sleep", "wake"], ["sit", "move"]], ["sleep", "wake", "sit", "move"]).tolist()
+    [[1, 1, -1, -1], [1, -1, 0, 0], [0, 0, 1, -1]]
+    """
+    names = list(parts)
+    pivots = pivot_partition(len(names))
+    if sbp is None:
+        return pivots
+    if hasattr(sbp, "columns"):
+        # Arrays have no names to match, so there a frame's own column order holds.
+        if names != list(range(len(names))):
+            _check_names(list(sbp.columns), names)
+            sbp = sbp[names]
+        sbp = sbp.to_numpy()
+    elif isinstance(sbp, list | tuple) and any(isinstance(leaf, str) for leaf in _leaves(sbp)):
+        _check_names(_leaves(sbp), names)
+        sbp = _splits(sbp, names)
+    return _checked(sbp, names)
+
+
+def basis(sbp: Any) -> Array:
+    """The (D, D − 1) orthonormal contrasts of a partition matrix: ilr(x) = log(x) @ basis."""
+    signs = np.asarray(sbp).T
+    above, below = (signs > 0).sum(0), (signs < 0).sum(0)
+    return ((signs > 0) / above - (signs < 0) / below) * np.sqrt(above * below / (above + below))
+
+
+def _leaves(tree: Any, depth: int = 0) -> list[Any]:
+    if depth > MAX_PARTS:
+        raise Error(f"sbp is nested more than {MAX_PARTS} deep. Give one pair per split.")
+    if isinstance(tree, list | tuple):
+        return [leaf for branch in tree for leaf in _leaves(branch, depth + 1)]
+    return [tree]
+
+
+def _splits(tree: Any, names: list[Any]) -> list[list[int]]:
+    if not isinstance(tree, list | tuple) or not tree:
+        return []
+    if len(tree) == 1:
+        return _splits(tree[0], names)
+    above, below = _leaves(tree[0]), _leaves(tree[1:])
+    row = [(name in above) - (name in below) for name in names]
+    return [row, *_splits(tree[0], names), *_splits(tree[1:], names)]
+
+
+def _check_names(given: list[Any], names: list[Any]) -> None:
+    for name in given:
+        if name not in names:
+            raise Error(f"sbp names {name!r}, which is not a part. {nearest(name, names)}")
+    if wrong := [name for name in names if given.count(name) != 1]:
+        raise Error(f"sbp must name every part exactly once. Check {listing(wrong)}.")
+
+
+def _checked(sbp: Any, names: list[Any]) -> Array:
+    size = len(names)
+    try:
+        signs = np.atleast_2d(np.asarray(sbp, dtype=float))
+    except (TypeError, ValueError):
+        raise Error("sbp must be a matrix, a frame or nested lists of part names.") from None
+    if signs.shape != (size - 1, size):
+        raise Error(
+            f"sbp has shape {signs.shape}, but {size} parts need {size - 1} rows (one per "
+            f"coordinate) and {size} columns (one per part)."
+        )
+    if not np.isin(signs, (-1, 0, 1)).all():
+        raise Error("sbp may hold only +1 (numerator), -1 (denominator) and 0 (not involved).")
+    unsplit = {frozenset(range(size))}
+    for row in np.argsort(-np.abs(signs).sum(1), kind="stable"):
+        above, below = (frozenset(np.flatnonzero(signs[row] == s).tolist()) for s in (1, -1))
+        if not above or not below or above | below not in unsplit:
+            raise Error(
+                f"sbp is not a sequential binary partition: row {row + 1} (counting from 1), on "
+                f"{listing(names[k] for k in sorted(above | below))}, must split all the parts, "
+                "or exactly one side of another row, into a +1 side and a -1 side."
+            )
+        unsplit = (unsplit - {above | below}) | {above, below}
+    return signs.astype(int)
