@@ -1,19 +1,138 @@
 """The `Composition`: a frame with its coordinates."""
 
+import html
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from multilevelcoda_pymc.data import describe
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import clusters
+from multilevelcoda_pymc.data.frames import clusters, numbers
+from multilevelcoda_pymc.data.outliers import find_outliers
+from multilevelcoda_pymc.errors import Error, check_choice, listing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Composition:
-    """A frame with log-ratio coordinates, made by `complr`."""
+    """Made by `complr`. `data` is the user's frame, in pandas, plus the coordinates.
+
+    Where there are several compositions, methods take `composition=` to pick one.
+    """
 
     data: pd.DataFrame
     coordinates: tuple[Coordinates, ...]
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return self.recipe().parts
+
+    @property
+    def total(self) -> float:
+        return self.recipe().total
+
+    @property
+    def sbp(self) -> pd.DataFrame:
+        """The partition: a row per coordinate, a column per part."""
+        recipe = self.recipe()
+        return pd.DataFrame(recipe.sbp, columns=list(recipe.parts)).rename(
+            lambda k: f"{recipe.prefix}ilr{k + 1}"
+        )
+
+    def recipe(self, composition: str | None = None) -> Coordinates:
+        """The named composition, or else the only or unnamed one."""
+        named = {recipe.name: recipe for recipe in self.coordinates}
+        if composition is None and len(named) == 1:
+            return self.coordinates[0]
+        if (composition or "") not in named:
+            raise Error(f"Pass composition= one of the names given to complr: {listing(named)}.")
+        return named[composition or ""]
+
+    def raw_total(self, composition: str | None = None) -> pd.Series:
+        """Each row's sum before closure, such as wear time. Formulas can use `raw_total`."""
+        recipe = self.recipe(composition)
+        sums = sum(numbers(self.data, part) for part in recipe.parts)
+        return pd.Series(sums, self.data.index, name=recipe.total_column)
+
+    def mean(self, by: str | None = None, composition: str | None = None) -> Any:
+        """The geometric mean of the clusters' compositions, or a row of them per group."""
+        recipe = self.recipe(composition)
+        means = {
+            group: describe.mean(rows, recipe)
+            for group, rows in describe.row_groups(self.data, recipe, by)
+        }
+        return pd.DataFrame(means).T.rename_axis(by) if by else next(iter(means.values()))
+
+    def variation(self, level: str = "aggregate", composition: str | None = None) -> pd.DataFrame:
+        """The variance of every pair's log-ratio: over all rows, between clusters, or within."""
+        recipe = self.recipe(composition)
+        check_choice("level", level, ("aggregate", *recipe.levels))
+        return describe.variation(describe.complete_rows(self.data, recipe), recipe, level)
+
+    def summary(
+        self, by: str | None = None, composition: str | None = None
+    ) -> describe.Description:
+        """Counts, means, variation matrices, ICCs and the raw totals' spread, by group if asked."""
+        return describe.description(self.data, self.recipe(composition), by)
+
+    def outliers(self, quantile: float = 0.975, composition: str | None = None) -> pd.DataFrame:
+        """Robust Mahalanobis distances of each cluster and each row, flagged beyond a χ² quantile."""
+        recipe = self.recipe(composition)
+        return find_outliers(describe.complete_rows(self.data, recipe), recipe, quantile)
+
+    def plot(
+        self,
+        kind: str = "ternary",
+        parts: Any = None,
+        by: str | None = None,
+        composition: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> "Figure":
+        """A "ternary" plot, geometric-mean "bars", a "variation" heat map or an "outliers" Q–Q plot.
+
+        `parts` gives the ternary plot's corners: three parts, lists of parts to add, or a dict of
+        named sums. `by` splits the first two kinds by a column.
+        """
+        from multilevelcoda_pymc.plots import composition as plots
+
+        check_choice("kind", kind, ("ternary", "bars", "variation", "outliers"))
+        recipe, names = self.recipe(composition), plots.Names(labels)
+        if (parts is not None and kind != "ternary") or (by and kind not in ("ternary", "bars")):
+            raise Error(
+                f"The {kind} plot cannot use that: parts= is for ternary, by= also for bars."
+            )
+        if kind == "ternary":
+            return plots.plot_ternary(self, recipe, parts, by, names)
+        if kind == "bars":
+            return plots.plot_mean_bars(self, recipe, by, names)
+        if kind == "variation":
+            return plots.plot_variation(self, recipe, names)
+        return plots.plot_outliers(self.outliers(composition=composition), recipe, names)
+
     def __repr__(self) -> str:
-        return f"Composition of {len(self.data):,} rows {len(clusters(self.data, []))}"
+        idvars = self.coordinates[0].idvars
+        counts = [
+            f"{len(clusters(self.data, idvars[: k + 1]).categories):,} {name}"
+            for k, name in enumerate(idvars)
+        ]
+        lines = [
+            f"Composition of {len(self.data):,} rows"
+            + (f" in {', '.join(counts)} clusters" if counts else "")
+        ]
+        for recipe in self.coordinates:
+            spans = [
+                f"{names[0]}…{names[-1]}" if names[1:] else names[0]
+                for names in recipe.keywords().values()
+            ]
+            lines += [
+                f"Parts: {', '.join(recipe.parts)} (total {recipe.total:g})",
+                f"Coordinates: {', '.join(spans)}",
+            ]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"

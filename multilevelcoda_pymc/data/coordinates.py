@@ -64,13 +64,15 @@ class Coordinates(msgspec.Struct, frozen=True):
         """A level's coordinates, (rows, coordinates)."""
         return frame[list(self.columns(level))].to_numpy(dtype=float)
 
-    def cluster_means(self, frame: pd.DataFrame, parts: Array) -> list[Array]:
+    def cluster_means(
+        self, frame: pd.DataFrame, parts: Array, depths: int | None = None
+    ) -> list[Array]:
         """For each id column, the coordinates of the mean composition of every row's cluster."""
         valid = ~np.isnan(parts).any(1)
         arithmetic = self.center == "arithmetic"
         values = parts / parts.sum(1, keepdims=True) if arithmetic else np.log(parts)
         means = []
-        for depth in range(1, len(self.idvars) + 1):
+        for depth in range(1, len(self.idvars[:depths]) + 1):
             ids = clusters(frame, self.idvars[:depth])
             codes, count = ids.codes[valid], len(ids.categories)
             sizes = np.bincount(codes, minlength=count)

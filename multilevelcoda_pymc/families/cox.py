@@ -23,7 +23,11 @@ _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(24)
 
 
 def _with_knots(response: Response, outcome: Outcome) -> Response:
-    times = outcome.y[0] if outcome.upper is None else np.where(outcome.censoring == 3, outcome.upper, outcome.y[0])
+    times = (
+        outcome.y[0]
+        if outcome.upper is None
+        else np.where(outcome.censoring == 3, outcome.upper, outcome.y[0])
+    )
     events = times[outcome.censoring != 1]
     if len(events) == 0 or times.max() == 0:
         raise DataError(f"{response.name} has no events after time zero. Check the event column.")
@@ -34,7 +38,9 @@ def _with_knots(response: Response, outcome: Outcome) -> Response:
 
 def _splines(response: Response) -> BSpline:
     knots = np.array(response.knots)
-    return BSpline(knots, np.diag((_DEGREE + 1) / (knots[_DEGREE + 1 :] - knots[: -_DEGREE - 1])), _DEGREE)
+    return BSpline(
+        knots, np.diag((_DEGREE + 1) / (knots[_DEGREE + 1 :] - knots[: -_DEGREE - 1])), _DEGREE
+    )
 
 
 def _bases(times: Array, response: Response) -> Array:
@@ -81,7 +87,9 @@ def _random(rng: np.random.Generator, p: Values) -> Array:
 
 
 def _crude_hazard(outcome: Outcome, response: Response) -> Array:
-    return np.full_like(outcome.y, (outcome.censoring != 1).sum() * response.knots[-1] / outcome.y.sum())
+    return np.full_like(
+        outcome.y, (outcome.censoring != 1).sum() * response.knots[-1] / outcome.y.sum()
+    )
 
 
 COX = Family(

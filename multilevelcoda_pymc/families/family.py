@@ -5,6 +5,7 @@ predictor), `link`, `response` and, for counts out of a total, `trials`. Values 
 PyTensor tensors that broadcast to (draws, rows); a vector's components come before those two axes.
 """
 
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import pymc as pm
+import pytensor
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.families.links import LINKS, Link
@@ -20,6 +22,8 @@ from multilevelcoda_pymc.formula.design import Response
 from multilevelcoda_pymc.formula.response import Outcome
 
 type Values = SimpleNamespace
+
+_PYTENSOR_LOCK = threading.Lock()  # Building graphs is not thread-safe.
 
 
 class PriorSpec(msgspec.Struct, frozen=True):
@@ -124,7 +128,9 @@ class Family:
         """`p`, from linear predictors of shape (outcomes, draws, rows) and the other values."""
         eta = etas[self.parent] if self.is_vector else etas[self.parent][0]
         with np.errstate(over="ignore"):
-            linked = {q.name: q.link.inverse(etas[q.name][0]) for q in self.parameters if q.name in etas}
+            linked = {
+                q.name: q.link.inverse(etas[q.name][0]) for q in self.parameters if q.name in etas
+            }
             linked[self.parent] = link.inverse(eta)
         return SimpleNamespace(**others, **linked, eta=eta, link=link, response=response)
 
@@ -145,3 +151,27 @@ class Family:
             return self.log_density(y, p)
         assert self.distribution is not None
         return pm.logp(self.distribution(p), y)
+
+    def draw(self, rng: np.random.Generator, p: Values) -> Array:
+        """New outcomes, (components, draws, rows)."""
+        if self.random is not None:
+            values = self.random(rng, p)
+        else:
+            assert self.distribution is not None
+            with _PYTENSOR_LOCK:
+                # As shared variables, the arrays are not hashed and compared by graph rewrites.
+                arrays = {
+                    k: pytensor.shared(np.broadcast_to(v, p.eta.shape), borrow=True)
+                    for k, v in vars(p).items()
+                    if isinstance(v, np.ndarray)
+                }
+                variable = self.distribution(SimpleNamespace(**vars(p) | arrays))
+            values = sampled(variable, rng)
+        return np.asarray(values if values.ndim == 3 else values[None], dtype=float)
+
+
+def sampled(variable: Any, rng: np.random.Generator) -> Array:
+    """One draw of a PyMC variable, by NumPy's generators, with nothing compiled."""
+    with _PYTENSOR_LOCK:
+        function = pm.compile([], variable, random_seed=rng, mode="FAST_COMPILE")
+    return function()

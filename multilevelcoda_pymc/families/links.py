@@ -15,8 +15,18 @@ def namespace(x: Any) -> Any:
 
 
 def special_functions(x: Any) -> Any:
-    """The module that has `erfc`, `gammaln` and `psi` for `x`."""
+    """The module that has `erfc` and `gammaln` for `x`."""
     return pt if isinstance(x, pt.TensorVariable) else special
+
+
+def digamma(x: Any) -> Any:
+    """ψ(x) to 1e-13. PyTensor's own has a derivative that Numba cannot compile."""
+    if namespace(x) is np:
+        return special.psi(x)
+    shifted = x + 10
+    w = 1 / shifted**2
+    series = w * (1 / 12 - w * (1 / 120 - w * (1 / 252 - w * (1 / 240 - w / 132))))
+    return pt.log(shifted) - 0.5 / shifted - series - (1 / (x[..., None] + np.arange(10.0))).sum(-1)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.families.family import Family, Parameter, Support, Values, prior
-from multilevelcoda_pymc.families.links import log_softmax, namespace, special_functions
+from multilevelcoda_pymc.families.links import digamma, log_softmax, namespace
 from multilevelcoda_pymc.families.sgb import log_gamma_draws, log_ratio_density
 from multilevelcoda_pymc.families.univariate import SIGMA, shape_parameter
 from multilevelcoda_pymc.formula.design import Response
@@ -57,7 +57,9 @@ def _normal_density(y: Any, p: Values) -> Any:
 
 
 def _normal_draws(rng: np.random.Generator, p: Values) -> Array:
-    return p.mu + p.sigma * np.einsum("ijs,jsn->isn", p.rescor[..., 0], rng.standard_normal(p.mu.shape))
+    return p.mu + p.sigma * np.einsum(
+        "ijs,jsn->isn", p.rescor[..., 0], rng.standard_normal(p.mu.shape)
+    )
 
 
 def _dirichlet_density(y: Any, p: Values) -> Any:
@@ -81,7 +83,7 @@ def sgb_shapes(p: Values) -> dict[str, Any]:
 def sgb_parameters(p: Values) -> tuple[Any, Any, Any]:
     """a, log b and p of each row."""
     a, shapes = sgb_shapes(p).values()
-    return a, centred_logs(p.mu, p) - special_functions(shapes).psi(shapes) / a, shapes
+    return a, centred_logs(p.mu, p) - digamma(shapes) / a, shapes
 
 
 def _sgb_density(y: Any, p: Values) -> Any:

@@ -54,6 +54,21 @@ def log_gamma_draws(rng: np.random.Generator, p: Array, shape: tuple[int, ...]) 
     return np.log(rng.gamma(p + 1, size=shape)) - rng.exponential(size=shape) / p
 
 
+def completed(
+    u: Array, a: Array, log_b: Array, p: Array, rng: np.random.Generator | None = None
+) -> Array:
+    """Shares with their gaps filled by the conditional Aitchison mean, or by a draw."""
+    observed = ~np.isnan(u)
+    logs = np.log(np.where(observed, u, 1))
+    norm = special.logsumexp(np.where(observed, a * (logs - log_b), -np.inf), axis=0)
+    shapes = np.where(observed, (p * observed).sum(0), p) + np.zeros(log_b.shape)
+    noise = special.psi(shapes) if rng is None else log_gamma_draws(rng, shapes, shapes.shape)
+    # The observed parts move together, so they all take the first one's noise.
+    first = np.broadcast_to(observed.argmax(0), noise.shape[1:])[None]
+    common = np.take_along_axis(noise, first, axis=0) - np.where(observed.any(0), norm, 0)
+    return close_logs(np.where(observed, logs + common / a, log_b + noise / a), axis=0)
+
+
 class _SGBRV(RandomVariable):
     name = "sgb"
     signature = "(),(d),(d)->(d)"
@@ -87,7 +102,11 @@ class SGB(SimplexContinuous):
 
     def support_point(rv: Any, size: Any, a: Any, b: Any, p: Any) -> Any:
         mode = pt.special.softmax(pt.log(b) + pt.log(p) / a[..., None], axis=-1)
-        return mode if rv_size_is_none(size) else pt.full(pt.concatenate([size, mode.shape[-1:]]), mode)
+        return (
+            mode
+            if rv_size_is_none(size)
+            else pt.full(pt.concatenate([size, mode.shape[-1:]]), mode)
+        )
 
     def logp(value: Any, a: Any, b: Any, p: Any) -> Any:
         inside = (value > 0).all(-1) & pt.isclose(value.sum(-1), 1)
@@ -109,6 +128,16 @@ class SGB(SimplexContinuous):
         """The mode of the log-ratios' density: softmax(log b + log p / a)."""
         a, b, p = _checked(a, b, p)
         return close_logs(np.log(b) + np.log(p) / a)
+
+    @staticmethod
+    def impute(u: Any, a: Any, b: Any, p: Any) -> Array:
+        """Shares whose NaN parts are set to their Aitchison mean given the observed ratios."""
+        a, b, p = _checked(a, b, p)
+        shares = np.asarray(u, dtype=float)
+        if shares.shape[-1:] != p.shape[-1:] or (shares <= 0).any():
+            raise Error("Give a positive share, or NaN, for each part.")
+        arrays = (np.moveaxis(x, -1, 0) for x in np.broadcast_arrays(shares, a, np.log(b), p))
+        return np.moveaxis(completed(*arrays), 0, -1)
 
     @staticmethod
     def ratio_moment(a: Any, b: Any, p: Any, powers: Any) -> Array:

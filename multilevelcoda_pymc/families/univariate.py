@@ -26,7 +26,9 @@ _MEAN_LINKS = ("log", "identity", "inverse")
 
 def shape_parameter(name: str, typical: float = 1.0) -> Parameter:
     """A shape or precision, which has no units and may span orders of magnitude."""
-    return Parameter(name, lambda _: prior("LogNormal", mu=np.log(typical), sigma=2.5), lambda _: typical)
+    return Parameter(
+        name, lambda _: prior("LogNormal", mu=np.log(typical), sigma=2.5), lambda _: typical
+    )
 
 
 def _normal(p: Values) -> Any:
@@ -74,7 +76,10 @@ UNIVARIATE = (
         "t",
         lambda p: pm.StudentT.dist(nu=p.nu, mu=p.mu, sigma=p.sigma),
         links=("identity", "log", "inverse"),
-        parameters=(SIGMA, Parameter("nu", lambda _: prior("Gamma", alpha=2, beta=0.1), lambda _: 10)),
+        parameters=(
+            SIGMA,
+            Parameter("nu", lambda _: prior("Gamma", alpha=2, beta=0.1), lambda _: 10),
+        ),
     ),
     Family(
         "lognormal",

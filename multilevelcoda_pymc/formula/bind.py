@@ -148,7 +148,9 @@ def _rows(
     gaps = rows[list(dict.fromkeys(needed))].isna()
     if partial_rows and response.composition:
         parts = list(response.composition.parts)
-        gaps[parts] = gaps[parts].to_numpy() & (gaps[parts].sum(axis=1).to_numpy() > len(parts) - 2)[:, None]
+        gaps[parts] = (
+            gaps[parts].to_numpy() & (gaps[parts].sum(axis=1).to_numpy() > len(parts) - 2)[:, None]
+        )
     return _complete(rows, gaps)
 
 
@@ -164,9 +166,7 @@ def _complete(rows: pd.DataFrame, gaps: pd.DataFrame) -> pd.DataFrame:
     return rows[~np.asarray(dropped)]
 
 
-def _refuse_circular(
-    response: Response, sides: Sequence[Side]
-) -> None:
+def _refuse_circular(response: Response, sides: Sequence[Side]) -> None:
     outcomes = {node.text for node in response.values if node.kind == "name"}
     if response.composition:
         outcomes |= {*response.labels, response.name}

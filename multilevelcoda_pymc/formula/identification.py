@@ -104,7 +104,9 @@ def _refuse_constant_sums(terms: Sequence[Term], x: Array) -> None:
         for count in range(2, len(order) + 1):
             members = np.sort(order[:count])
             sums = values[members].sum(0)
-            steady = np.abs(sums - np.median(sums)).max() <= max(_ROUNDING, 0.005 * count) * sums.mean()
+            steady = (
+                np.abs(sums - np.median(sums)).max() <= max(_ROUNDING, 0.005 * count) * sums.mean()
+            )
             if steady and sums.std() <= _SUM_NOISE * np.median(spreads[members]):
                 names = [labels[chosen[k]] for k in members]
                 raise FormulaError(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.frames import refuse_rows
-from multilevelcoda_pymc.formula.design import Predictor, labels_of, stacked
+from multilevelcoda_pymc.formula.design import Encoded, Predictor, labels_of, stacked
 from multilevelcoda_pymc.formula.variables import columns_of
 
 
@@ -18,6 +18,14 @@ class Matrices:
     x: Array  # (columns, rows)
     z: list[Array]  # per grouping: (effects, rows)
     offset: Array  # (rows,)
+
+    @classmethod
+    def of(cls, encoded: Encoded, rows: int) -> "Matrices":
+        z = [stacked(columns, (rows,)) for columns in encoded.z]
+        return cls(stacked(encoded.x, (rows,)), z, np.broadcast_to(encoded.offset, rows))
+
+    def only_groups(self) -> "Matrices":
+        return Matrices(self.x[:0], self.z, np.zeros(()))
 
     def take(self, rows: slice | Array) -> "Matrices":
         return Matrices(self.x[:, rows], [z[:, rows] for z in self.z], self.offset[rows])
@@ -30,9 +38,7 @@ def matrices(predictor: Predictor, frame: pd.DataFrame) -> Matrices:
     labels = [*labels_of(list(predictor.all_terms())), "The offset"]
     for label, values in zip(labels, columns, strict=True):
         remedy = "Check for logs of zero, division by zero, and shares that are negative or empty."
-        refuse_rows(frame, ~np.isfinite(values) & np.ones(shape, bool), f"{label} is undefined", remedy)
-    return Matrices(
-        stacked(encoded.x, shape),
-        [stacked(z, shape) for z in encoded.z],
-        np.broadcast_to(encoded.offset, shape),
-    )
+        refuse_rows(
+            frame, ~np.isfinite(values) & np.ones(shape, bool), f"{label} is undefined", remedy
+        )
+    return Matrices.of(encoded, len(frame))

@@ -17,6 +17,7 @@ import pymc as pm
 import pytensor
 from numba.core import cgutils
 from numba.extending import intrinsic
+from pytensor.graph import rewrite_graph
 from pytensor.graph.basic import Constant
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import toposort
@@ -25,7 +26,7 @@ from pytensor.link.numba.dispatch.basic import numba_funcify
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.model.batched import helper
-from multilevelcoda_pymc.model.ops import kernel_fingerprint
+from multilevelcoda_pymc.model.ops import KernelOp, kernel_fingerprint
 
 _compiled: dict[str, Any] = {}
 
@@ -87,30 +88,35 @@ def fingerprint(inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
 def compile_callback(
     source: str,
     signature: Any,
-    graph_key: str,
+    variables: tuple[Sequence[Any], Sequence[Any]],
     build: Callable[[], tuple[list[Any], list[Any]]],
     scope: dict[str, Any],
-    on_compile: Callable[[], None] = lambda: None,
 ) -> Any:
     """The C function `callback` of `source`. Its global `graph` computes what `build` returns.
 
-    `build` gives the graph's inputs and outputs, and runs only if nothing is cached.
+    `build` gives the graph's inputs and outputs, and runs only if nothing is cached for the
+    inputs and outputs in `variables`, which must determine them.
     """
     versions = (pytensor.__version__, pm.__version__, pytensor.config.numba__fastmath)
     modules = (sys.modules[__name__], sys.modules[build.__module__])
     ours = [kernel_fingerprint(), *(inspect.getsource(module) for module in modules)]
-    key = hashlib.sha256(repr((source, graph_key, versions, ours)).encode()).hexdigest()
+    key = hashlib.sha256(
+        repr((source, fingerprint(*variables), versions, ours)).encode()
+    ).hexdigest()
 
     class LazyGlobals(dict[str, Any]):
         # Numba looks a global up only when it has to compile.
         def __missing__(self, name: str) -> Any:
             if name != "graph":
                 raise KeyError(name)
-            on_compile()
             return self.setdefault(name, _numba_function(*build()))
 
     if key not in _compiled:
+        for node in toposort(variables[1]):
+            if isinstance(node.op, KernelOp):
+                node.op.link(node)
         names = LazyGlobals(scope, np=np, carray=numba.carray, pointer=pointer, store=store)
+        names["__name__"] = __name__
         function = compile_numba_function_src(source, "callback", names, cache_key=key)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", numba.NumbaPerformanceWarning)
@@ -118,12 +124,44 @@ def compile_callback(
     return _compiled[key]
 
 
+def native_function(
+    inputs: list[Any], output: Any
+) -> Callable[[list[Array], tuple[int, ...]], Array]:
+    """A cached function of float arrays that releases the interpreter lock while it runs.
+
+    It is called with the arguments and the output's shape. Invalid parameters give -inf.
+    """
+    readers, end = table_readers(inputs, 1)
+    source = f"""
+def callback(words):
+    table = carray(pointer(words), {end}, np.int64)
+    return store(graph({", ".join(readers)})[0], table[0])
+"""
+
+    def build() -> tuple[list[Any], list[Any]]:
+        return inputs, [
+            rewrite_graph(output, include=["local_check_parameter_to_ninf_switch"], clone=True)
+        ]
+
+    callback = compile_callback(source, numba.int64(numba.int64), (inputs, [output]), build, {})
+
+    def call(arguments: list[Array], shape: tuple[int, ...]) -> Array:
+        arrays, result = [np.ascontiguousarray(x, dtype=float) for x in arguments], np.empty(shape)
+        table = np.append(result.ctypes.data, table_of(arrays))
+        if callback.ctypes(table.ctypes.data) != result.ctypes.data + result.nbytes:
+            raise RuntimeError(f"A compiled graph did not return an array of shape {shape}")
+        return result
+
+    return call
+
+
 def _numba_function(inputs: list[Any], outputs: list[Any]) -> Any:
     plain = [variable.type() for variable in inputs]
     replaced = graph_replace(outputs, dict(zip(inputs, plain, strict=True)), strict=False)
     borrowed = [pytensor.Out(output, borrow=True) for output in replaced]
     function = pytensor.function(plain, borrowed, mode="NUMBA", on_unused_input="ignore")
-    return numba_funcify(function.maker.fgraph)
+    # Inlined, because every level of calls makes LLVM optimise the whole graph again.
+    return numba.njit(inline="always")(numba_funcify(function.maker.fgraph).py_func)
 
 
 def _describe(op: Any) -> str:

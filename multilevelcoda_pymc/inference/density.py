@@ -14,7 +14,6 @@ from pytensor.graph.traversal import graph_inputs
 from multilevelcoda_pymc.arrays import Array, blocks, threaded
 from multilevelcoda_pymc.inference.compiler import (
     compile_callback,
-    fingerprint,
     table_of,
     table_readers,
 )
@@ -69,7 +68,7 @@ def _whiten_gradient(gradient: Array, matrix: Array, logp: float) -> int:
 class Density:
     """The sampler's view of a model. The first unknowns are `shift + matrix @ position`."""
 
-    def __init__(self, graph: Graph, on_compile: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
         dense = [unknown for unknown in graph.unknowns if not unknown.is_latent]
         self.cuts = np.cumsum([0, *(len(unknown.start) for unknown in graph.unknowns)])
@@ -80,12 +79,17 @@ class Density:
         for index, offset in graph.offsets.items():
             shape = offset.get_value(borrow=True).shape
             self.shapes |= {f"eta{index}": shape, f"score{index}": shape}
-        self.callback, self._data = self._compile(on_compile)
+        self.callback, self._data = self._compile()
         self._call = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(self.callback.address)
 
     def arrays(self) -> list[Array]:
         """What the callback reads, as it is now. Keep the list while its table is in use."""
-        values = [self.shift, self.matrix, self.cuts, *(v.get_value(borrow=True) for v in self._data)]
+        values = [
+            self.shift,
+            self.matrix,
+            self.cuts,
+            *(v.get_value(borrow=True) for v in self._data),
+        ]
         return [np.ascontiguousarray(array) for array in values]
 
     def table(self, arrays: list[Array]) -> Array:
@@ -100,7 +104,11 @@ class Density:
         def evaluate(position: Array, _alive: list[Array] = arrays) -> tuple[float, Array]:
             position, gradient = np.ascontiguousarray(position), np.zeros(self.size)
             addresses = (a.ctypes.data for a in (position, gradient, logp, table))
-            return (-np.inf, np.zeros(self.size)) if self._call(self.size, *addresses) else (logp[0], gradient)
+            return (
+                (-np.inf, np.zeros(self.size))
+                if self._call(self.size, *addresses)
+                else (logp[0], gradient)
+            )
 
         return evaluate
 
@@ -112,21 +120,25 @@ class Density:
         addresses = np.zeros((len(positions), len(self.shapes)), dtype=np.int64)
         for k, name in enumerate(self.shapes):
             if name in found:
-                addresses[:, k] = found[name].ctypes.data + np.arange(len(positions)) * found[name].strides[0]
+                addresses[:, k] = (
+                    found[name].ctypes.data + np.arange(len(positions)) * found[name].strides[0]
+                )
 
         def work(span: slice) -> None:
             table, gradient = self.table(arrays), np.zeros(self.size)
             start, slope, value, words = (a.ctypes.data for a in (positions, gradient, logp, table))
             for row in range(span.start, span.stop):
                 table[-len(self.shapes) :] = addresses[row]
-                if self._call(self.size, start + 8 * self.size * row, slope, value + 8 * row, words):
+                if self._call(
+                    self.size, start + 8 * self.size * row, slope, value + 8 * row, words
+                ):
                     logp[row] = -np.inf
 
         # Threads pay only when a call outlasts the hand-over of the interpreter lock.
         list(threaded(work, blocks(len(positions), sum(a.size for a in arrays), 2**25)))
         return found | {"logp": logp}
 
-    def _compile(self, on_compile: Callable[[], None]) -> tuple[Any, list[Any]]:
+    def _compile(self) -> tuple[Any, list[Any]]:
         graph, model = self.graph, self.graph.model
         values = [unknown.value for unknown in graph.unknowns]
         reported = [value for value, _ in graph.outputs.values()]
@@ -136,7 +148,11 @@ class Density:
         offsets = list(graph.offsets.values())
 
         def build() -> tuple[list[Any], list[Any]]:
-            checks = "local_check_parameter_to_ninf_switch" if model.check_bounds else "local_remove_check_parameter"
+            checks = (
+                "local_check_parameter_to_ninf_switch"
+                if model.check_bounds
+                else "local_remove_check_parameter"
+            )
             stable = rewrite_graph(logp, include=["canonicalize", "stabilize", checks], clone=True)
             slopes = pt.grad(stable, [*values, *offsets], disconnected_inputs="ignore")
             pairs = zip(wanted[len(reported) :], slopes[len(values) :], strict=True)
@@ -146,10 +162,14 @@ class Density:
         readers, end = table_readers(data, _FIRST_DATA_WORD)
         slices = [f"x[cuts[{k}]:cuts[{k + 1}]]" for k in range(len(values))]
         stores = [f"at = store(out[{1 + k}], at)" for k in range(len(values))]
-        stores += [f"store(out[{1 + len(values) + k}], table[{end + k}])" for k in range(len(self.shapes))]
+        stores += [
+            f"store(out[{1 + len(values) + k}], table[{end + k}])" for k in range(len(self.shapes))
+        ]
         source = _SOURCE.format(
-            length=end + len(self.shapes), arguments=", ".join(slices + readers), stores="; ".join(stores)
+            length=end + len(self.shapes),
+            arguments=", ".join(slices + readers),
+            stores="; ".join(stores),
         )
-        key = fingerprint([*values, *data], [logp, *wanted, *offsets]) + str(model.check_bounds)
+        key = [*values, *data], [logp, *wanted, *offsets, pt.constant(model.check_bounds)]
         scope = {"unwhiten": _unwhiten, "whiten_gradient": _whiten_gradient}
-        return compile_callback(source, _SIGNATURE, key, build, scope, on_compile), data
+        return compile_callback(source, _SIGNATURE, key, build, scope), data

@@ -5,6 +5,7 @@ from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
@@ -35,7 +36,11 @@ class Fit:
     """
 
     def __init__(
-        self, spec: Specification, data: pd.DataFrame, idata: xr.DataTree, problem: Problem | None = None
+        self,
+        spec: Specification,
+        data: pd.DataFrame,
+        idata: xr.DataTree,
+        problem: Problem | None = None,
     ) -> None:
         self.spec, self.data, self.idata = spec, data, idata
         self.layout = problem.layout if problem else spec.layout()
@@ -121,11 +126,22 @@ class Fit:
 
     @cached_property
     def _diagnostics(self) -> pd.DataFrame:
-        return diagnostics(self.draws)
+        # Imputations differ on purpose, so each is checked on its own.
+        draws = self.draws
+        runs = np.split(np.arange(draws.sizes["chain"]), self.spec.imputations)
+        tables = np.array([diagnostics(draws[chains]) for chains in runs])
+        combined = {
+            "r_hat": tables[..., 0].max(0),
+            "ess_bulk": tables[..., 1].sum(0),
+            "ess_tail": tables[..., 2].sum(0),
+        }
+        return pd.DataFrame(combined, draws.indexes["parameter"])
 
     def _table(self) -> pd.DataFrame:
         formats = {"r_hat": "{:.2f}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}"}
-        return self.summary().apply(lambda column: column.map(formats.get(column.name, "{:#.3g}").format))
+        return self.summary().apply(
+            lambda column: column.map(formats.get(column.name, "{:#.3g}").format)
+        )
 
     def _heading(self) -> str:
         spec, sizes = self.spec, self.idata["posterior"].sizes
@@ -139,6 +155,8 @@ class Fit:
             f"Data:    {', '.join([rows, *(f'{n:,} levels of {name}' for name, n in groups.items())])}",
             f"Draws:   {sizes['chain']} chains × {sizes['draw']:,}; 95% intervals",
         ]
+        if spec.imputations > 1:
+            lines.append(f"Pooled:  {spec.imputations} imputations")
         return "\n".join([*lines, *(f"Warning: {problem}" for problem in self.problems())])
 
 
@@ -147,5 +165,7 @@ def load(path: str | PathLike[str]) -> Fit:
     result = Fit(*read_fit(path))
     posterior = result.idata["posterior"].to_dataset()
     if any(block.variable not in posterior for block in result.layout.blocks):
-        result.idata["posterior"] = with_group_effects(result.problem, posterior, result.spec.settings.seed)
+        result.idata["posterior"] = with_group_effects(
+            result.problem, posterior, result.spec.settings.seed
+        )
     return result

@@ -73,9 +73,11 @@ def _whiten(density: Density) -> None:
 
 def _recentre_spreads(density: Density) -> None:
     """Put each group SD's current value at the same place on its transform."""
-    for unknown, start, stop in zip(density.graph.unknowns, density.cuts, density.cuts[1:], strict=False):
+    for unknown, start, stop in zip(
+        density.graph.unknowns, density.cuts, density.cuts[1:], strict=False
+    ):
         if unknown.unit is not None:
-            ratio = spread_multiple(density.shift[start:stop]) / spread_multiple(0.0)
+            ratio = spread_multiple(density.shift[start:stop])[0] / spread_multiple(0.0)[0]
             unknown.unit.set_value(unknown.unit.get_value() * ratio)
             density.shift[start:stop] = 0
 

@@ -52,7 +52,9 @@ class Chains:
 
 def sample(density: Density, settings: Settings, cores: int | None, progress: Progress) -> Chains:
     """Sample, with smaller steps if the first try diverges."""
-    for attempt, target in enumerate([settings.target_accept] if settings.target_accept else _TARGET_ACCEPTS):
+    for attempt, target in enumerate(
+        [settings.target_accept] if settings.target_accept else _TARGET_ACCEPTS
+    ):
         name = "Sampling again with smaller steps" if attempt else "Sampling"
         progress.stage(name, settings.chains * (settings.tune + settings.draws))
         may_retry = settings.target_accept is None and target != _TARGET_ACCEPTS[-1]
@@ -63,7 +65,12 @@ def sample(density: Density, settings: Settings, cores: int | None, progress: Pr
 
 
 def _run(
-    density: Density, settings: Settings, target: float, cores: int | None, progress: Progress, may_stop: bool
+    density: Density,
+    settings: Settings,
+    target: float,
+    cores: int | None,
+    progress: Progress,
+    may_stop: bool,
 ) -> Chains | None:
     latest: list[Any] = []
 
@@ -94,7 +101,9 @@ def _run(
                 if may_stop and any(chain.divergences for chain in latest):
                     return None
     except RuntimeError as error:
-        raise SamplingError(f"The sampler failed: {error}. Check the priors and the link.") from None
+        raise SamplingError(
+            f"The sampler failed: {error}. Check the priors and the link."
+        ) from None
     finally:
         if not sampler.is_finished:
             sampler.cancel()

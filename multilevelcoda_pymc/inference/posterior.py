@@ -25,15 +25,23 @@ def posterior_dataset(problem: Problem, values: Mapping[str, Array], chains: int
     def add(name: str, draws: Array, **labels: Any) -> None:
         if draws.size:
             variables[name] = ((*SAMPLE, *labels), draws.reshape(chains, -1, *draws.shape[1:]))
-            coords.update({dim: np.array(list(names), dtype=object) for dim, names in labels.items()})
+            coords.update(
+                {dim: np.array(list(names), dtype=object) for dim, names in labels.items()}
+            )
 
-    reported = [values[f"beta{k}"] @ data.free.to_reported.T for k, data in enumerate(problem.predictors)]
+    reported = [
+        values[f"beta{k}"] @ data.free.to_reported.T for k, data in enumerate(problem.predictors)
+    ]
     names = [name for k in range(len(reported)) for name in layout.coefficients(k)]
     shown = [b[..., layout.has_thresholds(k) :].reshape(count, -1) for k, b in enumerate(reported)]
     add("beta", np.hstack(shown), coefficient=names)
     if blocks := layout.blocks:
         factors = [values[f"{block.variable}_factor"] for block in blocks]
-        add("sd", np.hstack([np.linalg.norm(f, axis=2) for f in factors]), sd_of=[x for b in blocks for x in b.labels])
+        add(
+            "sd",
+            np.hstack([np.linalg.norm(f, axis=2) for f in factors]),
+            sd_of=[x for b in blocks for x in b.labels],
+        )
         cors = [_correlations(f, block.sets) for f, block in zip(factors, blocks, strict=True)]
         add("cor", np.hstack(cors), cor_of=[x for b in blocks for x in b.pair_labels])
     for parameter in layout.parameters:
@@ -47,7 +55,10 @@ def posterior_dataset(problem: Problem, values: Mapping[str, Array], chains: int
         else:
             add(name, draws[:, 0])
     if layout.family.derived:
-        given = {p.name: values[p.name].T if p.labels else values[p.name][:, 0] for p in layout.parameters}
+        given = {
+            p.name: values[p.name].T if p.labels else values[p.name][:, 0]
+            for p in layout.parameters
+        }
         parts = layout.family.components(layout.design.response)
         for name, draws in layout.family.derived(SimpleNamespace(**given)).items():
             add(name, draws.T, **({f"{name}_of": parts} if draws.ndim > 1 else {}))
@@ -60,7 +71,11 @@ def posterior_dataset(problem: Problem, values: Mapping[str, Array], chains: int
 def effect_coords(problem: Problem, block: Block) -> dict[str, Any]:
     """The two labelled dimensions of a block's effects."""
     data = problem.predictors[block.predictor]
-    levels = [str(k + 1) for k in range(data.level_count(block))] if block.grouping is None else data.clusters[block.grouping].categories
+    levels = (
+        [str(k + 1) for k in range(data.level_count(block))]
+        if block.grouping is None
+        else data.clusters[block.grouping].categories
+    )
     return {
         f"{block.variable}_of": np.array(block.labels, dtype=object),
         f"{block.variable}_level": np.array(levels, dtype=object),
@@ -79,7 +94,11 @@ class Draws:
         """A variable, or the labelled components of it: (draws, …)."""
         variable = self.dataset[name]
         values = variable.to_numpy().reshape(self.count, *variable.shape[2:])
-        return values if labels is None else values[:, self.dataset.indexes[variable.dims[2]].get_indexer(labels)]
+        return (
+            values
+            if labels is None
+            else values[:, self.dataset.indexes[variable.dims[2]].get_indexer(labels)]
+        )
 
     @cached_property
     def coefficients(self) -> list[Array]:
@@ -90,8 +109,14 @@ class Draws:
             if labels := self.layout.coefficients(index):
                 shown = self.flat("beta", labels).reshape(*fixed.shape[:2], -1)
                 fixed[..., self.layout.has_thresholds(index) :] = shown
-            smooths = [self.flat(b.variable) for b in self.layout.blocks if b.predictor == index and b.columns]
-            found.append(np.ascontiguousarray(np.concatenate([fixed, *smooths], axis=2).transpose(1, 0, 2)))
+            smooths = [
+                self.flat(b.variable)
+                for b in self.layout.blocks
+                if b.predictor == index and b.columns
+            ]
+            found.append(
+                np.ascontiguousarray(np.concatenate([fixed, *smooths], axis=2).transpose(1, 0, 2))
+            )
         return found
 
     @cached_property
@@ -107,17 +132,27 @@ class Draws:
 
     def factor(self, block: Block) -> Array:
         """The root of a block's covariance: (draws, effects, effects)."""
-        pairs = self.flat("cor", block.pair_labels) if block.pair_labels else np.zeros((self.count, 0))
+        pairs = (
+            self.flat("cor", block.pair_labels) if block.pair_labels else np.zeros((self.count, 0))
+        )
         return self.flat("sd", block.labels)[..., None] * _cholesky(pairs, block.sets)
 
     def noise(self) -> Array:
         """The root of a normal model's residual covariance: (draws, outcomes, outcomes)."""
         sigma = self.flat("sigma").reshape(self.count, -1, 1)
-        return sigma * np.moveaxis(self.parameters["rescor"][..., 0], -1, 0) if "rescor" in self.parameters else sigma
+        return (
+            sigma * np.moveaxis(self.parameters["rescor"][..., 0], -1, 0)
+            if "rescor" in self.parameters
+            else sigma
+        )
 
     def effects(self, block: Block, levels: Array) -> Array:
         """A block's effects at these level positions: (draws, effects, levels)."""
-        return self.dataset.variables[block.variable][..., levels].to_numpy().reshape(self.count, len(block.effects), -1)
+        return (
+            self.dataset.variables[block.variable][..., levels]
+            .to_numpy()
+            .reshape(self.count, len(block.effects), -1)
+        )
 
     def level_positions(self, block: Block, labels: Any) -> Array:
         """Where these levels are among the fitted ones; -1 for a new one."""

@@ -14,7 +14,9 @@ class Progress:
         self._bar = bar
 
     def stage(self, name: str, total: int | None = None) -> None:
-        self._bar.bar_format = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}" if total else "{desc}…"
+        self._bar.bar_format = (
+            "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}" if total else "{desc}…"
+        )
         self._bar.total = total
         self._bar.set_description_str(name, refresh=False)
         self._bar.reset()

@@ -46,16 +46,24 @@ class _OnDemandEffects(BackendArray):
         by_group = (problem.outcome.weights, main.clusters[0].codes, levels)
         self._zz = cross_products(z, z, *by_group)
         pieces = (main.matrices.x, problem.normal_response())
-        self._zxy = np.concatenate([cross_products(z, piece, *by_group) for piece in pieces], axis=1)
+        self._zxy = np.concatenate(
+            [cross_products(z, piece, *by_group) for piece in pieces], axis=1
+        )
         noise = draws.noise()
         precision = np.linalg.inv(noise @ noise.transpose(0, 2, 1))
-        weights = np.concatenate([-precision @ draws.coefficients[0].transpose(1, 0, 2), precision], axis=2)
-        self._per_draw = [np.ascontiguousarray(x) for x in (weights, precision, draws.factor(block))]
+        weights = np.concatenate(
+            [-precision @ draws.coefficients[0].transpose(1, 0, 2), precision], axis=2
+        )
+        self._per_draw = [
+            np.ascontiguousarray(x) for x in (weights, precision, draws.factor(block))
+        ]
         self._seed = seed
         self._cached_stream = lru_cache(maxsize=8)(self._stream)
 
     def __getitem__(self, key: Any) -> Array:
-        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER_1VECTOR, self._read)
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.OUTER_1VECTOR, self._read
+        )
 
     def _read(self, key: tuple[Any, ...]) -> Array:
         chosen = [np.arange(size)[index] for size, index in zip(self.shape, key, strict=True)]
@@ -77,6 +85,8 @@ class _OnDemandEffects(BackendArray):
     def _stream(self, stream: int) -> Array:
         span = slice(stream * _LEVELS_PER_STREAM, (stream + 1) * _LEVELS_PER_STREAM)
         zz, zxy = (np.ascontiguousarray(x[..., span]) for x in (self._zz, self._zxy))
-        values = np.random.default_rng([self._seed, stream]).standard_normal((*self.shape[:3], zz.shape[2]))
+        values = np.random.default_rng([self._seed, stream]).standard_normal(
+            (*self.shape[:3], zz.shape[2])
+        )
         draw_effects(*self._per_draw, zz, zxy, values.reshape(self.shape[0] * self.shape[1], -1))
         return values

@@ -1,6 +1,6 @@
 """`fit`: from a formula and data to a `Fit`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,18 @@ import xarray as xr
 
 from multilevelcoda_pymc.arrays import Seed, generator, single_threaded_blas
 from multilevelcoda_pymc.errors import ConvergenceWarning, check_count, warn
-from multilevelcoda_pymc.families.family import Family
+from multilevelcoda_pymc.families.family import Family, prior
 from multilevelcoda_pymc.inference.density import Density
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.inference.laplace import standardise
 from multilevelcoda_pymc.inference.nuts import Settings, sample
-from multilevelcoda_pymc.inference.posterior import SAMPLE, posterior_dataset
+from multilevelcoda_pymc.inference.posterior import SAMPLE, Draws, posterior_dataset
 from multilevelcoda_pymc.inference.progress import Progress, progress
 from multilevelcoda_pymc.inference.recovery import with_group_effects
 from multilevelcoda_pymc.inference.specification import Specification, specify
+from multilevelcoda_pymc.model.default_priors import coefficient_slots
 from multilevelcoda_pymc.model.graph import build_graph
+from multilevelcoda_pymc.model.priors import CONSTANT
 from multilevelcoda_pymc.model.problem import Problem
 
 _ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
@@ -67,8 +69,12 @@ def fit(
     """
     if cores is not None:
         check_count("cores", cores)
-    settings = Settings(draws, tune, chains, int(generator(random_seed).integers(2**62)), target_accept)
-    spec, problem = specify(formula, data, settings, family, link, priors, weights, frequency_weights)
+    settings = Settings(
+        draws, tune, chains, int(generator(random_seed).integers(2**62)), target_accept
+    )
+    spec, problem = specify(
+        formula, data, settings, family, link, priors, weights, frequency_weights
+    )
     result = sample_posterior(spec, problem, cores, progressbar)
     for message in result.problems():
         warn(message, ConvergenceWarning)
@@ -77,11 +83,8 @@ def fit(
 
 def standardised_density(spec: Specification, problem: Problem, shown: Progress) -> Density:
     """The model's compiled density, in coordinates where the posterior is near standard normal."""
-    shown.stage("Loading the compiled model")
-    density = Density(
-        build_graph(problem, spec.priors),
-        lambda: shown.stage("Compiling (once per kind of model, then cached)"),
-    )
+    shown.stage("Compiling (slow only the first time for each kind of model)")
+    density = Density(build_graph(problem, spec.priors))
     shown.stage("Finding the posterior's scale")
     standardise(density, problem)
     return density
@@ -104,8 +107,32 @@ def sample_posterior(
         {dim: posterior[dim] for dim in SAMPLE},
         {"inference_library": "nutpie", "target_accept": run.target_accept},
     )
-    groups = {"posterior": posterior, "sample_stats": statistics, "observed_data": _observed(problem)}
+    groups = {
+        "posterior": posterior,
+        "sample_stats": statistics,
+        "observed_data": _observed(problem),
+    }
     return Fit(spec, problem.rows, xr.DataTree.from_dict(groups), problem)
+
+
+def approximate_fit(spec: Specification, problem: Problem, terms: Collection[str]) -> Draws:
+    """The Laplace approximation's mode, as one draw, with only these fixed terms and the intercept."""
+    layout, main = problem.layout, problem.predictors[0]
+    owners = main.free.terms[layout.has_thresholds(0) :]
+    slots = zip(coefficient_slots(problem, 0), owners, strict=True)
+    off = {
+        slot.name: prior(CONSTANT, value=0)
+        for slot, term in slots
+        if term.factors and term.name not in terms
+    }
+    smooths = (block for block in layout.blocks if block.columns and block.predictor == 0)
+    for block, term in zip(smooths, layout.design.predictors[0].smooths, strict=True):
+        if term.name not in terms:
+            off[f"sd({block.labels[0]})"] = prior(CONSTANT, value=1e-12)
+    density = Density(build_graph(problem, spec.priors | off))
+    standardise(density, problem)
+    values = density.outputs(np.zeros((1, density.size)), density.graph.outputs)
+    return Draws(layout, posterior_dataset(problem, values, 1))
 
 
 def _observed(problem: Problem) -> xr.Dataset:
@@ -117,4 +144,6 @@ def _observed(problem: Problem) -> xr.Dataset:
         dim = "part" if response.composition else "outcome"
         labels = np.array(problem.layout.family.components(response), dtype=object)
         return xr.Dataset({"y": (("row", dim), y.T)}, rows | {dim: labels})
-    return xr.Dataset({"y": ("row", y[0].astype(int) if problem.layout.family.is_discrete else y[0])}, rows)
+    return xr.Dataset(
+        {"y": ("row", y[0].astype(int) if problem.layout.family.is_discrete else y[0])}, rows
+    )

@@ -28,6 +28,7 @@ class Specification(msgspec.Struct, frozen=True):
     own_priors: tuple[str, ...]  # the names of those that the user set
     settings: Settings
     dropped_rows: int
+    imputations: int = 1  # how many fits' chains were pooled
 
     def layout(self) -> Layout:
         return Layout(self.design, find_family(self.family), LINKS[self.link])
@@ -54,9 +55,13 @@ def specify(
     design, rows = bind(formula_text(formula), data, expected, weights, frequency_weights)
     record = variant(record, design.response, priors)
     if record.is_normal and record.is_vector and (len(design.predictors) > 1 or link != "identity"):
-        raise Error("Several normal outcomes take the identity link and one formula. Fit them singly.")
+        raise Error(
+            "Several normal outcomes take the identity link and one formula. Fit them singly."
+        )
     if record.freeze:
-        design = replace(design, response=record.freeze(design.response, read_outcome(design.response, rows)))
+        design = replace(
+            design, response=record.freeze(design.response, read_outcome(design.response, rows))
+        )
     problem = pose(Layout(design, record, LINKS[link]), rows)
     specs, own = resolve(problem, priors)
     source = data.data if isinstance(data, Composition) else data

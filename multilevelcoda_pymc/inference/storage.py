@@ -21,7 +21,9 @@ FORMAT_VERSION = 1
 _ROWS = "model_rows"
 
 
-def write_fit(path: str | PathLike[str], spec: Specification, rows: pd.DataFrame, idata: xr.DataTree) -> None:
+def write_fit(
+    path: str | PathLike[str], spec: Specification, rows: pd.DataFrame, idata: xr.DataTree
+) -> None:
     """Write atomically: a failure leaves any earlier file as it was."""
     groups = {name: node.to_dataset() for name, node in idata.children.items()}
     lazy = [name for name, x in groups["posterior"].items() if "drawn_on_demand" in x.attrs]
@@ -95,7 +97,12 @@ def _rows_dataset(rows: pd.DataFrame) -> xr.Dataset:
         else:
             variables[f"values_{k}"] = ("row", values.to_numpy())
     index = rows.index
-    variables["index"] = ("row", index.to_numpy() if index.dtype.kind == "i" else np.array([str(i) for i in index], dtype=object))
+    variables["index"] = (
+        "row",
+        index.to_numpy()
+        if index.dtype.kind == "i"
+        else np.array([str(i) for i in index], dtype=object),
+    )
     return xr.Dataset(variables)
 
 

@@ -19,7 +19,10 @@ def describe(draws: Array, ci_prob: float) -> dict[str, Array]:
     ordered = np.sort(draws, axis=-1)  # Faster than np.quantile's partial sorts.
     tail = (1 - ci_prob) / 2 * (ordered.shape[-1] - 1)
     below, fraction = int(tail), tail % 1
-    ends = [ordered[..., at] * (1 - fraction) + ordered[..., near] * fraction for at, near in ((below, below + 1), (-1 - below, -2 - below))]
+    ends = [
+        ordered[..., at] * (1 - fraction) + ordered[..., near] * fraction
+        for at, near in ((below, below + 1), (-1 - below, -2 - below))
+    ]
     return {"mean": draws.mean(-1), "sd": draws.std(-1, ddof=1), "lower": ends[0], "upper": ends[1]}
 
 
@@ -71,7 +74,10 @@ def convergence_problems(table: pd.DataFrame, statistics: xr.Dataset) -> list[st
             f"R-hat is above {MAX_R_HAT} (up to {high.max():.3f}) for {listing(high.index, 5)}: "
             f"the chains disagree. Refit with {more}; if that does not help, simplify the model."
         )
-    least, ess = MIN_ESS_PER_CHAIN * diverging.sizes["chain"], table[["ess_bulk", "ess_tail"]].min(axis=1)
+    least, ess = (
+        MIN_ESS_PER_CHAIN * diverging.sizes["chain"],
+        table[["ess_bulk", "ess_tail"]].min(axis=1),
+    )
     if len(low := ess[ess < least]):
         problems.append(
             f"The effective sample size (ESS) is below {least} (down to {low.min():.0f}) for "

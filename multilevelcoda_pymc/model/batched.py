@@ -10,8 +10,12 @@ import numpy as np
 from multilevelcoda_pymc.arrays import Array
 
 _FAST = {"arcp", "contract", "reassoc", "nsz"}
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST, no_cfunc_wrapper=True)
-helper = numba.njit(error_model="numpy", fastmath=_FAST, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+kernel = numba.njit(
+    cache=True, nogil=True, error_model="numpy", fastmath=_FAST, no_cfunc_wrapper=True
+)
+helper = numba.njit(
+    error_model="numpy", fastmath=_FAST, no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
 
 # Passed as integers: Numba would compile a function again for each literal True and False.
 PLAIN, FIRST_TRANSPOSED, SECOND_TRANSPOSED = np.int64(0), np.int64(1), np.int64(2)

@@ -40,7 +40,13 @@ def _transform(factors: Array, information: Array, pull: Array, z: Array) -> tup
 
 @kernel
 def conditional_effects(
-    factor: Array, z: Array, earlier: Array, information: Array, target: Array, cells: Array, values: Array
+    factor: Array,
+    z: Array,
+    earlier: Array,
+    information: Array,
+    target: Array,
+    cells: Array,
+    values: Array,
 ) -> tuple[Array, ...]:
     """The effects (flat), the log-density of z, and four intermediates for the gradient.
 
@@ -100,14 +106,19 @@ def conditional_gradient(
     add_product(d_factor, d_u, v)
     add_product(d_factor, pull, d_centre)
     add_product(d_factor, multiply(information, factors, PLAIN), d_precision)
-    d_pull, d_earlier = multiply(factors, d_centre, PLAIN).reshape(size * groups), np.zeros(len(earlier))
+    d_pull, d_earlier = (
+        multiply(factors, d_centre, PLAIN).reshape(size * groups),
+        np.zeros(len(earlier)),
+    )
     for k in range(len(values)):
         d_earlier[cells[1, k]] -= values[k] * d_pull[cells[0, k]]
     return d_factor, d_z.reshape(size * groups), d_earlier
 
 
 @kernel
-def draw_effects(weights: Array, precision: Array, factor: Array, zz: Array, zxy: Array, z: Array) -> None:
+def draw_effects(
+    weights: Array, precision: Array, factor: Array, zz: Array, zxy: Array, z: Array
+) -> None:
     """Turn standard normal `z`, (draws, effects · groups), into exact Gaussian group effects.
 
     Per draw, `weights` takes [x, y] to the residuals times their `precision`.

@@ -98,13 +98,17 @@ def _design(problem: Problem, index: int, blocks: list[Block]) -> sparse.csr_arr
             pieces.append(sparse.csr_array(x[block.columns].T))
             continue
         cells = rows, data.clusters[block.grouping].codes
-        pieces.append(sparse.hstack([sparse.csr_array((z, cells)) for z in data.matrices.z[block.grouping]]))
+        pieces.append(
+            sparse.hstack([sparse.csr_array((z, cells)) for z in data.matrices.z[block.grouping]])
+        )
     each_outcome = sparse.eye_array(len(data.scales))
     return sparse.hstack([sparse.kron(each_outcome, p, format="csr") for p in pieces], format="csr")
 
 
 def _by_level(matrices: Array) -> sparse.csr_array:
-    return sparse.block_array([[sparse.diags_array(cell) for cell in row] for row in matrices], format="csr")
+    return sparse.block_array(
+        [[sparse.diags_array(cell) for cell in row] for row in matrices], format="csr"
+    )
 
 
 def _level_blocks(matrix: sparse.csr_array, size: int, levels: int) -> Array:

@@ -78,8 +78,14 @@ def sd_slots(problem: Problem, block: Block) -> Iterator[Slot]:
     else:
         position = block.grouping or 0
         terms = [term for term in predictor.groupings[position].terms for _ in term.labels]
-        sizes = [_size(z[None], not _is_categorical(term)) for z, term in zip(data.matrices.z[position], terms, strict=True)]
-        names, units = [f"{t.name}|{block.name}" for t in terms], _pooled(1 / np.array(sizes), terms, design)
+        sizes = [
+            _size(z[None], not _is_categorical(term))
+            for z, term in zip(data.matrices.z[position], terms, strict=True)
+        ]
+        names, units = (
+            [f"{t.name}|{block.name}" for t in terms],
+            _pooled(1 / np.array(sizes), terms, design),
+        )
     labels = iter(block.labels)
     for outcome, scale in zip(predictor.outcomes, data.scales, strict=True):
         for name, unit in zip(names, units, strict=True):
@@ -106,7 +112,9 @@ def parameter_slots(problem: Problem, parameter: Parameter) -> Iterator[Slot]:
     labels = problem.layout.components(parameter) if separate else []
     for k, label in enumerate([f"{name}({label})" for label in labels] or [name]):
         scale = scales[min(k, len(scales) - 1)]
-        yield Slot(label, (name,), parameter.domain, parameter.prior(scale), parameter.typical(scale))
+        yield Slot(
+            label, (name,), parameter.domain, parameter.prior(scale), parameter.typical(scale)
+        )
 
 
 def _size(columns: Array, centred: bool) -> float:
@@ -129,7 +137,9 @@ def _pooled(units: Array, terms: Sequence[Term], design: Design) -> Array:
 
     def key(term: Term) -> str:
         nodes = (factor.inputs[0] for factor in term.factors)
-        general = (n.rewritten(lambda x: replace(x, text=keyword.get(x.text, x.text))) for n in nodes)
+        general = (
+            n.rewritten(lambda x: replace(x, text=keyword.get(x.text, x.text))) for n in nodes
+        )
         return str(sorted(map(str, general)) + [type(f).__name__ for f in term.factors])
 
     codes = np.unique([key(term) for term in terms], return_inverse=True)[1]

@@ -89,7 +89,9 @@ class _Builder:
         pieces = [pt.zeros(1)] if problem.layout.has_thresholds(index) else []
         pieces += [self.unknowns.vector(f"beta{index}", slots)] if slots else []
         earlier = [pt.concatenate(pieces)]
-        self._output(f"beta{index}", earlier[0], outcomes, len(problem.predictors[index].free.labels))
+        self._output(
+            f"beta{index}", earlier[0], outcomes, len(problem.predictors[index].free.labels)
+        )
         dense, grouped = [_by_outcome(earlier[0], outcomes)], {}
         for block in ordered_blocks(problem, index):
             if problem.is_integrated and not block.columns:
@@ -106,7 +108,9 @@ class _Builder:
         """A block's effects, flat."""
         name, size = block.variable, len(block.effects)
         levels = self.problem.predictors[block.predictor].level_count(block)
-        known = {key: data(f"{name}_{key}", x) for key, x in uninformed(self.problem, block).items()}
+        known = {
+            key: data(f"{name}_{key}", x) for key, x in uninformed(self.problem, block).items()
+        }
         rotation = known.pop("rotation", None)
         z = self.unknowns.latent(f"{name}_z", size * levels)
         effects, density, *_ = ConditionalEffects()(factor, z, earlier, *known.values())
@@ -120,10 +124,14 @@ class _Builder:
         slots = list(parameter_slots(problem, parameter))
         size = len(parameter.labels(problem.layout.design.response)) if parameter.labels else 1
         if parameter.domain == "correlation":
-            return self._output(name, self.unknowns.correlation_factor(name, slots[0], (0,) * size), size, size)
+            return self._output(
+                name, self.unknowns.correlation_factor(name, slots[0], (0,) * size), size, size
+            )
         if parameter.domain == "ordered":
             shares = np.bincount(problem.outcome.y[0].astype(int), minlength=size + 1) + 0.5
-            value = self.unknowns.ordered(name, slots[0], problem.layout.link.forward(shares.cumsum()[:-1] / shares.sum()))
+            value = self.unknowns.ordered(
+                name, slots[0], problem.layout.link.forward(shares.cumsum()[:-1] / shares.sum())
+            )
         elif parameter.domain == "simplex":
             value = self.unknowns.simplex(name, slots[0], size)
         else:
@@ -152,9 +160,13 @@ class _Builder:
         for block, values, ids in zip(blocks, own.matrices.z, own.clusters, strict=True):
             z = data(f"{block.variable}_columns", values, static=[0])
             effects = grouped[block.variable].reshape((outcomes, z.type.shape[0] or z.shape[0], -1))
-            groups.append((effects[..., data(f"{block.variable}_codes", ids.codes.astype(np.uint32))], z))
+            groups.append(
+                (effects[..., data(f"{block.variable}_codes", ids.codes.astype(np.uint32))], z)
+            )
         offset = data(f"offset{index}", np.tile(own.matrices.offset, (outcomes, 1)), static=[0])
-        eta = linear_predictor(coefficients, data(f"x{index}", own.fitted_columns()), groups, offset)
+        eta = linear_predictor(
+            coefficients, data(f"x{index}", own.fitted_columns()), groups, offset
+        )
         if blocks or own.matrices.x.shape[0] > len(own.free.to_reported):
             self.graph.offsets[index], self.graph.predictors[index] = offset, eta
         return eta
@@ -171,8 +183,13 @@ class _Builder:
             kind = stratum.kind
             rows = data(f"{kind}_rows", stratum.rows) if len(pieces) > 1 else slice(None)
             own = {name: eta[:, rows][:, None] for name, eta in etas.items()}
-            known = {key: data(f"{kind}_{key}", x, static=[x.ndim - 2]) for key, x in stratum.data.items()}
-            terms = log_likelihood(family, kind, known, family.values(layout.link, response, own, shaped))
+            known = {
+                key: data(f"{kind}_{key}", x, static=[x.ndim - 2])
+                for key, x in stratum.data.items()
+            }
+            terms = log_likelihood(
+                family, kind, known, family.values(layout.link, response, own, shaped)
+            )
             if response.weights:
                 terms = terms * data(f"{kind}_weights", problem.outcome.weights[stratum.rows])
             total = total + terms.sum()

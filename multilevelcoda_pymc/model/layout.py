@@ -32,7 +32,9 @@ class Block:
 
 def correlated_pairs(sets: tuple[int, ...]) -> list[tuple[int, int]]:
     """The (row, column) of each free correlation, below the diagonal."""
-    return [(i, j) for i in range(len(sets)) for j in range(i) if sets[i] == sets[j] != UNCORRELATED]
+    return [
+        (i, j) for i in range(len(sets)) for j in range(i) if sets[i] == sets[j] != UNCORRELATED
+    ]
 
 
 def qualified(outcome: str, label: str) -> str:
@@ -94,11 +96,17 @@ class Layout:
                 effects = tuple(qualified(outcome, name) for outcome in outcomes)
                 columns = slice(start, start := start + len(smooth.labels))
                 sets = (UNCORRELATED,) * len(effects)
-                blocks.append(Block(variable("smooth_effect"), name, index, effects, sets, None, columns))
+                blocks.append(
+                    Block(variable("smooth_effect"), name, index, effects, sets, None, columns)
+                )
             for position, grouping in enumerate(predictor.groupings):
-                effects = tuple(qualified(o, z) for o in outcomes for z in labels_of(grouping.terms))
+                effects = tuple(
+                    qualified(o, z) for o in outcomes for z in labels_of(grouping.terms)
+                )
                 sets = grouping.sets * len(outcomes)
-                blocks.append(Block(variable("group_effect"), grouping.name, index, effects, sets, position))
+                blocks.append(
+                    Block(variable("group_effect"), grouping.name, index, effects, sets, position)
+                )
         return blocks
 
     def group_blocks(self, index: int) -> list[Block]:

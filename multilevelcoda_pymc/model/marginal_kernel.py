@@ -97,9 +97,13 @@ def marginal_likelihood(
     d_coefficients, d_noise = np.zeros(coefficients.shape), np.zeros(noise.shape)
     d_factor, value = np.zeros(factor.shape), np.zeros(1)
     no_loadings = np.zeros((noise.shape[0], 0, within.shape[2]))
-    inside, _ = _stratum(coefficients, noise, no_loadings, within, within_counts, d_coefficients, d_noise)
+    inside, _ = _stratum(
+        coefficients, noise, no_loadings, within, within_counts, d_coefficients, d_noise
+    )
     loadings = multiply(roots, repeated(factor, groups), FIRST_TRANSPOSED)
-    across, d_loadings = _stratum(coefficients, noise, loadings, between, between_counts, d_coefficients, d_noise)
+    across, d_loadings = _stratum(
+        coefficients, noise, loadings, between, between_counts, d_coefficients, d_noise
+    )
     for i in range(size):
         for j in range(i + 1):
             total = 0.0

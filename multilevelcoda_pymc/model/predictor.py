@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 
-def linear_predictor(coefficients: Any, x: Any, groups: Iterable[tuple[Any, Any]], offset: Any) -> Any:
+def linear_predictor(
+    coefficients: Any, x: Any, groups: Iterable[tuple[Any, Any]], offset: Any
+) -> Any:
     """η, of shape (outcomes, rows). With draws, they are folded into the outcomes' axis.
 
     `coefficients` is (outcomes, columns) and `x` (columns, rows). Each grouping gives the effects

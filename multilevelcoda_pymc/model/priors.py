@@ -47,7 +47,8 @@ class Priors(Mapping[str, Any]):
     def __repr__(self) -> str:
         width = max(map(len, self._specs))
         return "\n".join(
-            f"{name:<{width}} ~ {spec}" + ("  (at the predictors' means)" if name.endswith("Intercept") else "")
+            f"{name:<{width}} ~ {spec}"
+            + ("  (at the predictors' means)" if name.endswith("Intercept") else "")
             for name, spec in self._specs.items()
         )
 
@@ -104,7 +105,12 @@ def _spec(value: Any, slot: Slot) -> PriorSpec:
         )
     # Bambi writes a group SD's prior as the sigma of the effects' normal distribution.
     inner = value.args.get("sigma")
-    if slot.name.startswith("sd(") and value.name == "Normal" and hasattr(inner, "args") and value.args.get("mu", 0) == 0:
+    if (
+        slot.name.startswith("sd(")
+        and value.name == "Normal"
+        and hasattr(inner, "args")
+        and value.args.get("mu", 0) == 0
+    ):
         return _spec(inner, slot)
     try:
         return prior(value.name, **{key: np.asarray(x).item() for key, x in value.args.items()})
@@ -139,7 +145,11 @@ def _checked(spec: PriorSpec, slot: Slot) -> PriorSpec:
     if np.isnan(density):
         raise Error(f"{refusal} its density is undefined. Check its arguments.")
     lower, upper = bounds(spec)
-    if lower < lowest or upper > highest or (slot.domain == "ordered" and np.isfinite([lower, upper]).any()):
+    if (
+        lower < lowest
+        or upper > highest
+        or (slot.domain == "ordered" and np.isfinite([lower, upper]).any())
+    ):
         example = {"positive": "HalfNormal", "unit": "Beta"}.get(slot.domain, "Normal")
         raise Error(f"{refusal} the parameter lies in ({lowest}, {highest}). Try {example}.")
     if "shares(" in slot.name and (spec.name != "Normal" or spec.args.get("mu", 0) != 0):

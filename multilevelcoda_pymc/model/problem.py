@@ -110,7 +110,10 @@ def _check_levels(name: str, count: int, outcome: Outcome, layout: Layout) -> No
 
 def _scales(layout: Layout, outcome: Outcome, x: Array, offset: Array) -> list[Scale]:
     family, link, response = layout.family, layout.link, layout.design.response
-    check_variation(response, np.nan_to_num(outcome.y) if not response.composition else family.pilot(outcome, response))
+    check_variation(
+        response,
+        np.nan_to_num(outcome.y) if not response.composition else family.pilot(outcome, response),
+    )
     values, weights = family.pilot(outcome, response), outcome.weights / outcome.weights.sum()
     if family.outcome == "ordinal":
         return [Scale()]
@@ -121,7 +124,9 @@ def _scales(layout: Layout, outcome: Outcome, x: Array, offset: Array) -> list[S
         if means[0] <= 0:
             raise DataError(f"The {link.name} link needs {response.name} to average above zero.")
         if link.name == "inverse":
-            return [Scale(1 / means[0] - shift, 1 / means[0], float(values.std()), float(values.std()))]
+            return [
+                Scale(1 / means[0] - shift, 1 / means[0], float(values.std()), float(values.std()))
+            ]
         center = np.log(means[0] / (np.exp(offset - shift) @ weights)) - shift
         return [Scale(center, 1.0, float(values.std()), float(values.std()))]
     values = values - offset

@@ -20,19 +20,26 @@ from multilevelcoda_pymc.model.default_priors import Slot
 from multilevelcoda_pymc.model.layout import correlated_pairs
 from multilevelcoda_pymc.model.priors import CONSTANT, bounds
 
-
 _BEND = 3.0
+_TAIL = 0.25
 
 
-def spread_multiple(value: Any) -> Any:
-    """Maps the real line to a group SD, in units of its posterior mode, roughly.
+def spread_multiple(value: Any) -> tuple[Any, Any]:
+    """Maps the real line to a group SD, in units near its posterior mode; with the log-Jacobian.
 
-    It is exponential near zero, linear around one, then exponential again. A posterior that
-    touches zero becomes bell-shaped, where a log would leave a cliff that NUTS falls off, and the
-    long tail left by few groups is still pulled in.
+    It has a Gaussian tail towards zero, is linear around one, then exponential. A posterior that
+    touches zero becomes bell-shaped, where a log would leave a long tail and a cliff that NUTS
+    falls off, and the heavy tail left by few groups is still pulled in.
     """
-    softplus = pt.softplus(value) if namespace(value) is pt else np.logaddexp(0, value)
-    return _BEND * namespace(value).sinh(softplus / _BEND)
+    xp = namespace(value)
+    softplus = pt.softplus if xp is pt else lambda x: np.logaddexp(0, x)
+    below = softplus(-value)
+    inner = value - _TAIL * below**2
+    bent = softplus(inner) / _BEND
+    slope = (
+        xp.log1p(-2 * _TAIL * below * xp.expm1(-below)) - softplus(-inner) + xp.log(xp.cosh(bent))
+    )
+    return _BEND * xp.sinh(bent), slope
 
 
 @dataclass
@@ -48,7 +55,7 @@ class Unknown:
 
 def data(name: str, value: Any, static: Sequence[int] = ()) -> Any:
     """A data container. Axes listed in `static` are known to the compiler if they have length 1."""
-    array = np.ascontiguousarray(value)
+    array = np.require(value, requirements="CW")
     shape = tuple(1 if k in static and n == 1 else None for k, n in enumerate(array.shape))
     variable = pytensor.shared(array, name, shape=shape, borrow=True)
     pm.modelcontext(None).register_data_var(variable)
@@ -80,7 +87,9 @@ class Unknowns:
     def ordered(self, name: str, slot: Slot, start: Array) -> Any:
         spec = self.priors[slot.name]
         arguments = _arguments(name, [spec] * len(start))
-        variable = getattr(pm, spec.name)(name, **arguments, default_transform=transforms.ordered, initval=start)
+        variable = getattr(pm, spec.name)(
+            name, **arguments, default_transform=transforms.ordered, initval=start
+        )
         return self._keep(variable, np.append(start[0], np.log(np.diff(start))))
 
     def simplex(self, name: str, slot: Slot, size: int) -> Any:
@@ -117,15 +126,19 @@ class Unknowns:
             return self._keep(distribution(name, **arguments), np.zeros(len(slots)))
         if is_spread:
             return self._spread(name, distribution.dist(**arguments), typical)
-        return self._keep(distribution(name, **arguments, default_transform=transforms.log), np.log(typical))
+        return self._keep(
+            distribution(name, **arguments, default_transform=transforms.log), np.log(typical)
+        )
 
     def _spread(self, name: str, distribution: Any, typical: Array) -> Any:
         # Not a PyMC transform, because those cannot read data such as the unit.
         unit = data(f"{name}_unit", typical)
         raw = self._keep(pm.Flat(f"{name}_raw", shape=unit.shape), 0 * typical, unit=unit)
-        sd = pm.Deterministic(name, unit * spread_multiple(raw))
-        jacobian = pt.log(unit * pt.cosh(pt.softplus(raw) / _BEND)) - pt.softplus(-raw)
-        pm.Potential(f"{name}_prior", pm.logp(distribution, sd, warn_rvs=False) + jacobian)
+        multiple, slope = spread_multiple(raw)
+        sd = pm.Deterministic(name, unit * multiple)
+        pm.Potential(
+            f"{name}_prior", pm.logp(distribution, sd, warn_rvs=False) + pt.log(unit) + slope
+        )
         return sd
 
     def _keep(self, variable: Any, start: Array, scale: Array | None = None, **more: Any) -> Any:
@@ -149,4 +162,6 @@ def cholesky_from_partials(partials: Any, identity: Any) -> Any:
 
 
 def _arguments(name: str, specs: Sequence[PriorSpec]) -> dict[str, Any]:
-    return {key: data(f"{name}_{key}", [s.args[key] for s in specs]) for key in sorted(specs[0].args)}
+    return {
+        key: data(f"{name}_{key}", [s.args[key] for s in specs]) for key in sorted(specs[0].args)
+    }

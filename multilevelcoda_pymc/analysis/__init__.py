@@ -1,0 +1,1 @@
+"""Substitution, pivots, marginal means, the optimum, R² and model comparison."""

@@ -1,0 +1,234 @@
+"""The effects of moves within a composition: the inputs to the engine, and its results labelled."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.analysis.movable import Movable
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.errors import Error, FeasibilityWarning, check_choice, warn
+from multilevelcoda_pymc.formula.response import read_outcome
+from multilevelcoda_pymc.prediction.counterfactual import Contrast, contrast
+from multilevelcoda_pymc.prediction.estimates import check_size, crossed
+from multilevelcoda_pymc.prediction.grids import Grid, reference_grid, scenarios
+from multilevelcoda_pymc.prediction.measures import Measure, measure_of
+from multilevelcoda_pymc.prediction.predict import expected_name
+from multilevelcoda_pymc.prediction.surface import Surface
+
+# Reference compositions, (rows, parts), to what each move adds to them, (moves, rows or 1, parts).
+type Steps = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How the outcome after a move is compared with the outcome before it."""
+
+    measure: Measure
+    compare: Callable[[Contrast], Array]
+    quantity: str
+    null: float
+    needs_baseline: bool = False
+
+
+@dataclass(frozen=True)
+class Question:
+    """For whom, and where, moves are evaluated."""
+
+    ref: Any = "grandmean"
+    level: Any = None
+    at: Mapping[str, Any] | None = None
+    weight: str = "equal"
+    group_effects: str | None = None
+
+    def grid(self, surface: Surface, parts: Movable, level: str) -> Grid:
+        if isinstance(self.ref, str):
+            check_choice("ref", self.ref, ("grandmean", "clustermean"))
+        check_choice("weight", self.weight, ("equal", "proportional"))
+        by_cluster = isinstance(self.ref, str) and self.ref == "clustermean"
+        if self.group_effects is not None:
+            check_choice(
+                "group_effects",
+                self.group_effects,
+                ("zero", "integrate", "fitted")[: 2 + by_cluster],
+            )
+        grid = reference_grid(surface, by_cluster, parts.depth(level), self.weight, self.at or ())
+        if self.group_effects in ("zero", "integrate"):
+            grid = Grid(grid.columns, grid.weights, {})
+        return grid if isinstance(self.ref, str) else parts.placed(grid, parts.reference(self.ref))
+
+
+def comparison(surface: Surface, scale: str, kind: str, standardize: bool = False) -> Comparison:
+    """A difference, ratio, odds ratio or hazard ratio, on the response or the link scale."""
+    check_choice("contrast", kind, ("difference", "ratio", "odds_ratio", "hazard_ratio"))
+    measure, family, link = measure_of(surface, scale), surface.family, surface.link.name
+    name = expected_name(surface)
+    if standardize and (kind, scale) != ("difference", "response"):
+        raise Error("standardize=True applies to differences on the response scale. Drop it.")
+    if kind == "difference":
+        unit = _outcome_sd(surface)[:, None, None] if standardize else 1.0
+        if scale == "link" and not measure_of(surface, "response").is_linear:
+            name = f"the linear predictor of {surface.response.name}"
+        return Comparison(
+            measure,
+            lambda c: c.difference / unit,
+            f"Difference in {name}" + (" (SDs)" if standardize else ""),
+            0.0,
+        )
+    if kind == "hazard_ratio":
+        if (log_hazard := family.log_hazard) is None or len(surface.predictors) > 1:
+            raise Error("Hazard ratios need the cox or weibull family, with one formula.")
+        measure = Measure(
+            lambda etas: log_hazard(surface.values(etas))[None], (), family.name == "cox"
+        )
+        return Comparison(measure, lambda c: np.exp(c.difference), "Hazard ratio", 1.0)
+    if scale == "link":
+        ratios = {"logit": "Odds ratio", "softmax": "Odds ratio", "log": f"Ratio of {name}"}
+        label = "Hazard ratio" if family.name == "cox" else ratios.get(link)
+        if label is None or (kind == "odds_ratio" and label != "Odds ratio"):
+            raise Error(f"The {link} link gives no such ratio. Use scale='response'.")
+        return Comparison(measure, lambda c: np.exp(c.difference), label, 1.0)
+    if kind == "ratio":
+        return Comparison(measure, _ratio, f"Ratio of {name}", 1.0, True)
+    if family.mean_name != "probability":
+        raise Error(f"Odds need probabilities, which the {family.name} family does not predict.")
+    return Comparison(
+        measure,
+        lambda c: _ratio(c) * (1 - c.baseline) / (1 - c.baseline - c.difference),
+        "Odds ratio",
+        1.0,
+        True,
+    )
+
+
+def effects(
+    surface: Surface,
+    parts: Movable,
+    moves: pd.DataFrame,
+    steps: Steps,
+    question: Question,
+    compared: Comparison,
+) -> dict[str, Any]:
+    """The fields of an `Estimates`, by level, scenario, move and component."""
+    levels, settings = parts.chosen_levels(question.level), scenarios(surface, question.at)
+    components = compared.measure.components
+    check_size(
+        len(levels) * len(settings) * len(moves) * max(len(components), 1) * surface.count,
+        "Ask for fewer moves or covariate values at a time.",
+    )
+    keys = crossed({"level": levels}, pd.DataFrame(settings), moves, {"outcome": components})
+    values = np.empty((len(levels), len(settings), len(moves), len(components) or 1, surface.count))
+    feasible = np.empty(values.shape[:-1])
+    for i, level in enumerate(levels):
+        grid = question.grid(surface, parts, level)
+        for j, setting in enumerate(settings):
+            found = move_contrast(
+                surface,
+                parts,
+                level,
+                grid.fixing(setting),
+                steps,
+                len(moves),
+                compared,
+                question.group_effects == "integrate",
+            )
+            values[i, j], feasible[i, j] = (
+                compared.compare(found).transpose(2, 0, 1),
+                found.feasible[:, None],
+            )
+    _warn_of_impossible_moves(keys, feasible.ravel())
+    return {
+        "keys": keys,
+        "values": values.reshape(len(keys), -1),
+        "chains": surface.chains,
+        "quantity": compared.quantity,
+        "null": compared.null,
+        "extra": {"feasible": feasible.ravel()},
+    }
+
+
+def move_contrast(
+    surface: Surface,
+    parts: Movable,
+    level: str,
+    grid: Grid,
+    steps: Steps,
+    count: int,
+    compared: Comparison,
+    integrate: bool = False,
+) -> Contrast:
+    """Run the engine on `count` moves at one level."""
+
+    def change(rows: Grid) -> tuple[dict[str, Array], Array]:
+        start = parts.amounts(rows)
+        return parts.moved(rows, level, start, steps(start))
+
+    return contrast(
+        surface, grid, change, count, compared.measure, integrate, compared.needs_baseline
+    )
+
+
+class ResponseAt:
+    """The expected outcome at any composition, with everything else at the grand mean."""
+
+    def __init__(
+        self,
+        surface: Surface,
+        parts: Movable,
+        level: str,
+        outcome: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        standardize: bool = False,
+    ) -> None:
+        setting, *others = scenarios(surface, at)
+        if others:
+            raise Error("Give at= one value for each covariate here.")
+        grid = Question(at=at).grid(surface, parts, level).fixing(setting)
+        self._compared = comparison(surface, "response", "difference", standardize)
+        components = self._compared.measure.components
+        if components:
+            check_choice("outcome", outcome, components)
+        self._component = components.index(outcome) if components else 0
+        self._run = partial(move_contrast, surface, parts, level, grid)
+        self.reference = parts.amounts(grid)[0]
+
+    def difference(self, amounts: Array) -> Array:
+        """From the reference to each of the (count, parts) amounts: (count, draws)."""
+        return self._compared.compare(self._contrast(amounts))[self._component].T
+
+    def level(self, amounts: Array) -> Array:
+        found = self._contrast(amounts)
+        return (found.baseline + found.difference)[self._component].T
+
+    def _contrast(self, amounts: Array) -> Contrast:
+        return self._run(lambda start: amounts[:, None] - start, len(amounts), self._compared)
+
+
+def _ratio(found: Contrast) -> Array:
+    return 1 + found.difference / found.baseline
+
+
+def _outcome_sd(surface: Surface) -> Array:
+    if surface.family.outcome in ("ordinal", "nominal", "trials"):
+        raise Error(f"The {surface.family.name} family's outcome has no SD. Drop standardize=True.")
+    y = read_outcome(surface.response, surface.data).y
+    if recipe := surface.response.composition:
+        y = y * recipe.total / y.sum(0)
+    whole = ~np.isnan(y).any(0)
+    weights = surface.weights[whole]
+    variance = np.diag(np.atleast_2d(np.cov(y[:, whole], aweights=weights, ddof=0)))
+    return np.sqrt(variance * weights.sum() / (weights.sum() - 1))
+
+
+def _warn_of_impossible_moves(keys: pd.DataFrame, feasible: Array) -> None:
+    if (feasible < 1).any():
+        worst = ", ".join(f"{name}={value}" for name, value in keys.iloc[feasible.argmin()].items())
+        warn(
+            f"{(feasible < 1).sum():,} of {len(keys):,} moves would use up a part for some or all "
+            f"references (worst: {worst}). Estimates cover those who can make the move, whose "
+            "share is in the 'feasible' column, and are NaN where nobody can. Smaller moves avoid this.",
+            FeasibilityWarning,
+        )

@@ -1,0 +1,159 @@
+"""The things that amounts can be moved within: log-ratio compositions, and shares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.data.frames import column_names
+from multilevelcoda_pymc.errors import Error, listing, nearest
+from multilevelcoda_pymc.prediction.grids import Grid, at_coordinates, used_compositions
+from multilevelcoda_pymc.prediction.surface import Surface
+from multilevelcoda_pymc.simplex.operations import checked_finite
+
+_EMPTY = 1e-12  # of the total: what rounding leaves of a part that a move empties
+_TOTAL_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Movable:
+    """A set of parts among the predictors. Without a recipe, they enter as plain shares."""
+
+    name: str
+    parts: tuple[str, ...]
+    total: float
+    levels: tuple[str, ...]  # those that the model has
+    recipe: Coordinates | None = None
+
+    def chosen_levels(self, level: Any) -> tuple[str, ...]:
+        """The levels asked for. "between" means all the nested between levels."""
+        chosen: list[str] = []
+        for name in column_names(level, "level") or self.levels:
+            found = [
+                own
+                for own in self.levels
+                if name in (own, own.partition("_")[0]) or own == f"between_{name}"
+            ]
+            if not found:
+                raise Error(
+                    f"The model has no {name!r} level. Choose from {listing(self.levels)}, or "
+                    "refit: between needs bilr in the formula, within wilr, and aggregate ilr."
+                )
+            chosen += found
+        return tuple(dict.fromkeys(chosen))
+
+    def depth(self, level: str) -> int | None:
+        """How many id columns define the clusters that are the reference at this level."""
+        return (
+            self.recipe.levels.index(level) + 1
+            if self.recipe and level.startswith("between")
+            else None
+        )
+
+    def amounts(self, rows: Grid) -> Array:
+        """The reference compositions, (rows, parts)."""
+        names = self.recipe.columns("aggregate") if self.recipe else self.parts
+        values = np.stack([rows.columns[name] for name in names], axis=-1)
+        return self.recipe.inverse(values) if self.recipe else values
+
+    def placed(self, grid: Grid, amounts: Array) -> Grid:
+        """The grid with everyone at one composition."""
+        columns = {
+            part: x for part, x in zip(self.parts, amounts, strict=True) if part in grid.columns
+        }
+        if self.recipe:
+            columns |= at_coordinates(self.recipe, [self.recipe.forward(amounts)])
+        return grid.fixing({name: float(value) for name, value in columns.items()})
+
+    def moved(
+        self, rows: Grid, level: str, start: Array, steps: Array
+    ) -> tuple[dict[str, Array], Array]:
+        """The columns after adding `steps`, (moves, rows, parts), and which moves are possible."""
+        floor = _EMPTY * self.total
+        possible = (start + steps > (floor if self.recipe else -floor)).all(-1)
+        steps = steps * possible[..., None]
+        # A part that is also a plain covariate moves too.
+        changed = {
+            part: rows.columns[part] + steps[..., k]
+            for k, part in enumerate(self.parts)
+            if part in rows.columns
+        }
+        if self.recipe:
+            shift = np.tensordot(self.recipe.contrasts.T, np.log1p(steps / start), (1, 2))
+            for own in {level, "aggregate"}:
+                changed |= {
+                    name: rows.columns[name] + x
+                    for name, x in zip(self.recipe.columns(own), shift, strict=True)
+                }
+        else:
+            changed = {part: np.maximum(values, 0) for part, values in changed.items()}
+        return changed, possible
+
+    def vector(self, amounts: Any, what: str, default: float | None = None) -> Array:
+        """A mapping of part to number, in the parts' order."""
+        if not hasattr(amounts, "keys"):
+            raise Error(f"{what} must map parts to amounts, such as {{{self.parts[0]!r}: 10, …}}.")
+        given: Mapping[str, Any] = dict(amounts)
+        for part in given:
+            if part not in self.parts:
+                raise Error(
+                    f"{what} names {part!r}, which is not a part. {nearest(part, self.parts)}"
+                )
+        if default is None and (absent := [part for part in self.parts if part not in given]):
+            raise Error(f"{what} lacks {listing(absent)}. Give an amount for every part.")
+        values = checked_finite(
+            [given.get(part, default) for part in self.parts], f"amounts in {what}"
+        )
+        if values.ndim != 1:
+            raise Error(f"{what} must give one number for each part.")
+        return values
+
+    def reference(self, ref: Any) -> Array:
+        """A user's reference composition, closed to the total."""
+        amounts = self.vector(ref, "ref")
+        if empty := [
+            p for p, x in zip(self.parts, amounts, strict=True) if x < 0 or (x == 0 and self.recipe)
+        ]:
+            raise Error(f"ref must give {listing(empty)} an amount above zero.")
+        if abs(amounts.sum() - self.total) > _TOTAL_TOLERANCE * self.total:
+            raise Error(
+                f"ref adds up to {amounts.sum():g}, but the total is {self.total:g}. Give it in "
+                "the units of the total, which are those of the deltas too."
+            )
+        return amounts * self.total / amounts.sum()
+
+
+def movable(surface: Surface, composition: str | None) -> Movable:
+    """The named composition among the predictors, or the only one."""
+    found = [
+        Movable(recipe.name, recipe.parts, recipe.total, _levels(recipe, surface.variables), recipe)
+        for recipe in used_compositions(surface)
+    ]
+    for term in surface.shares:
+        parts = tuple(node.text for node in term.inputs)
+        name = "shares" if len(surface.shares) == 1 else f"shares({', '.join(parts)})"
+        found.append(Movable(name, parts, term.total, ("aggregate",)))
+    if not found:
+        raise Error(
+            "The model has no composition among its predictors. Add bilr, wilr, ilr or "
+            "shares(...) to the formula; for a compositional outcome, use marginal_means."
+        )
+    names = [option.name or "ilr" for option in found]
+    if composition is None and len(found) > 1:
+        raise Error(
+            f"The model has several compositions. Pass composition= one of {listing(names)}."
+        )
+    if composition is not None and composition not in names:
+        raise Error(f"The model has no composition {composition!r}. {nearest(composition, names)}")
+    return found[names.index(composition) if composition else 0]
+
+
+def _levels(recipe: Coordinates, variables: set[str]) -> tuple[str, ...]:
+    used = tuple(level for level in recipe.levels if variables.intersection(recipe.columns(level)))
+    if variables.intersection(recipe.columns("aggregate")):
+        # Beside a level of its own, ilr carries the effects at all the other levels.
+        return recipe.levels if used else ("aggregate",)
+    return used

@@ -1,0 +1,248 @@
+"""`partition_r2`: each predictor's share of the marginal R², by hierarchical partitioning."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from math import comb
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from multilevelcoda_pymc.analysis.r2 import LinkVariances, chosen_method
+from multilevelcoda_pymc.arrays import Array, Seed, generator
+from multilevelcoda_pymc.data.frames import column_names
+from multilevelcoda_pymc.errors import Error, check_count, nearest
+from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.inference.posterior import Draws
+from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.surface import checked_fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Up to this many predictors every subset is evaluated; beyond, orderings are sampled.
+MAX_EXACT = 12
+MAX_EXACT_WITH_REFITS = 8
+
+type Subsets = Callable[[int], Array]  # a bit mask of predictors to the draws of their R²
+
+
+@dataclass(eq=False, repr=False)
+class R2Partition(Estimates):
+    """The draws are each predictor's individual R². They add up to the marginal R²."""
+
+    subsets: Array | None = field(default=None)  # (2^K, draws), if all were evaluated
+
+    def commonality(self, ci_prob: float = 0.95) -> pd.DataFrame:
+        """The R² that belongs to exactly each set of predictors. It can be negative."""
+        if self.subsets is None:
+            raise Error(
+                "Orderings were sampled, so there is no such table. Merge predictors with groups=."
+            )
+        names = self.keys["predictor"].tolist()
+        fractions = (self.subsets[-1] - self.subsets[::-1]).reshape(*[2] * len(names), -1)
+        for axis in range(len(names)):  # Möbius inversion, one predictor at a time.
+            fractions = np.diff(fractions, axis=axis, prepend=0)
+        sets = [
+            ", ".join(n for k, n in enumerate(names) if mask >> k & 1)
+            for mask in range(1, 2 ** len(names))
+        ]
+        values = fractions.reshape(len(self.subsets), -1)[1:]
+        percent = {"percent": 100 * values.mean(1) / self.subsets[-1].mean()}
+        return Estimates(
+            pd.DataFrame({"predictors": sets}), values, self.chains, "R²", extra=percent
+        ).summary(ci_prob)
+
+    def plot(self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None) -> "Figure":
+        """A bar per predictor with its interval, and the unique part marked."""
+        from multilevelcoda_pymc.plots.importance import plot_partition
+
+        return plot_partition(self, ci_prob, labels)
+
+
+def partition_r2(
+    m: Fit,
+    groups: Mapping[str, Sequence[str]] | None = None,
+    method: str | None = None,
+    *,
+    orderings: int | None = None,
+    random_seed: Seed = 0,
+) -> R2Partition:
+    """Split the marginal R² among the predictors, as glmm.hp does, with posterior intervals.
+
+    A predictor's `individual` R² is its gain averaged over all orders of entry; `unique` is its gain
+    when entered last, and `shared` the rest.
+
+    Parameters
+    ----------
+    groups
+        Named sets of terms that enter together. Other terms, whole factors and whole blocks of
+        coordinates each count as one predictor.
+    method
+        As in `r2`.
+    orderings
+        Sample this many orders of entry, and add their Monte Carlo `error`. This is automatic above
+        12 predictors, or 8 for families other than the Gaussian.
+    """
+    method = chosen_method(checked_fit(m), method)
+    if method == "response" or m.layout.family.is_vector:
+        raise Error(
+            "partition_r2 needs one gaussian, lognormal, bernoulli, binomial, cumulative, poisson, negativebinomial or gamma outcome, with its usual link and one formula."
+        )
+    players, draws = _players(m, groups or {}), m.arrays()
+    size, with_refits = len(players), method != "residual"
+    value = cache(
+        _subset_values(m, draws, LinkVariances(m, method), list(players.values()), with_refits)
+    )
+    everyone, extra, table = 2**size - 1, {}, None
+    if orderings is None and size <= (MAX_EXACT_WITH_REFITS if with_refits else MAX_EXACT):
+        table = np.array([value(mask) for mask in range(everyone + 1)])
+        individual = _shapley_weights(size) @ table
+    else:
+        count = orderings or (20 if with_refits else 200)
+        check_count("orderings", count, 4, 10_000)
+        individual, extra["error"] = _sampled(
+            value if with_refits else value.__wrapped__, size, count // 2, generator(random_seed)
+        )
+    unique = np.array([(value(everyone) - value(everyone ^ 1 << k)).mean() for k in range(size)])
+    mean = individual.mean(1)
+    extra = {
+        "unique": unique,
+        "shared": mean - unique,
+        "individual": mean,
+        "percent": 100 * mean / mean.sum(),
+    } | extra
+    return R2Partition(
+        pd.DataFrame({"predictor": list(players)}),
+        individual,
+        draws.chains,
+        "Individual R²",
+        0.0,
+        extra,
+        table,
+    )
+
+
+def _players(m: Fit, groups: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
+    """Each predictor's terms."""
+    design = m.layout.design
+    keyword = {
+        c: word
+        for recipe in design.compositions
+        for word, names in recipe.keywords().items()
+        for c in names
+    }
+    players: dict[str, set[str]] = {}
+    for term in (*design.predictors[0].terms, *design.predictors[0].smooths):
+        if term.factors:
+            name = re.sub(r"[\w.]+", lambda word: keyword.get(word[0], word[0]), term.name)
+            players.setdefault(name, set()).add(term.name)
+    if not players or not design.predictors[0].has_intercept:
+        raise Error("Partitioning needs an intercept and at least one fixed predictor. Add them.")
+    if not isinstance(groups, Mapping):
+        raise Error("Name each group of terms: groups={'climate': ['rain', 'temperature']}.")
+    merged: dict[str, set[str]] = {}
+    for name, members in groups.items():
+        for member in column_names(members, "groups") or ("",):
+            if member not in players:
+                raise Error(
+                    f"{member!r} in group {name!r} is not a predictor, or is in two groups. {nearest(member, players)}"
+                )
+            merged.setdefault(name, set()).update(players.pop(member))
+    if clash := set(merged) & set(players):
+        raise Error(f"The group {clash.pop()!r} has the name of another predictor. Rename it.")
+    return merged | players
+
+
+def _subset_values(
+    m: Fit, draws: Draws, variances: LinkVariances, players: list[set[str]], with_refits: bool
+) -> Subsets:
+    """Each draw's fixed part is projected on a subset by generalised least squares.
+
+    Without a residual to absorb what is left out, that projection can be far from a refit. So for
+    families other than the Gaussian it is shifted to agree with a refit at the posterior mode.
+    """
+    fixed, groups, rest = variances.of(draws)
+    predictor = m.layout.design.predictors[0]
+    owners = np.array(
+        [term.name for term in (*predictor.terms, *predictor.smooths) for _ in term.labels]
+    )
+    information, coefficients = (
+        _information(m, draws, float(rest.mean())),
+        draws.coefficients[0][0].T,
+    )
+    sizes = np.sqrt(np.diag(information))
+    sizes[sizes == 0] = 1
+    unit = information / np.outer(sizes, sizes)
+
+    @cache
+    def refitted(terms: frozenset[str]) -> float:
+        own = variances.of(variances.refit(terms))
+        return float((own[0] / sum(own))[0])
+
+    def value(mask: int) -> Array:
+        terms = frozenset(term for k, own in enumerate(players) if mask >> k & 1 for term in own)
+        if mask in (0, 2 ** len(players) - 1):
+            return fixed / (fixed + groups + rest) * bool(mask)
+        kept = np.isin(owners, list(terms)) | (np.arange(len(owners)) == 0)
+        projection = (
+            np.linalg.lstsq(unit[np.ix_(kept, kept)], unit[kept], rcond=1e-11)[0]
+            * sizes
+            / sizes[kept, None]
+        )
+        share = (((variances.root[:, kept] @ projection) @ coefficients) ** 2).sum(0) / fixed
+        if with_refits:
+            share += refitted(terms) / refitted(frozenset().union(*players)) - np.average(
+                share, weights=fixed
+            )
+        return share * fixed / (fixed + groups + rest)
+
+    return value
+
+
+def _information(m: Fit, draws: Draws, residual: float) -> Array:
+    """xᵀΩ⁻¹x up to a factor, with Ω at the posterior means and the columns centred."""
+    data, weights = m.problem.predictors[0], m.problem.outcome.weights
+    x = data.matrices.x.copy()
+    x[1:] -= np.average(x[1:], axis=1, weights=weights)[:, None]
+    information, pieces = (x * weights) @ x.T, []
+    for block, z, ids in zip(m.layout.group_blocks(0), data.matrices.z, data.clusters, strict=True):
+        factor = draws.factor(block)
+        root = np.linalg.cholesky((factor @ factor.mT).mean(0) / residual)
+        pieces += [
+            sparse.csc_array((row, (np.arange(len(row)), ids.codes)))
+            for row in root.T @ z * np.sqrt(weights)
+        ]
+    if pieces:
+        loadings = sparse.hstack(pieces, format="csc")
+        cross = loadings.T @ (x * np.sqrt(weights)).T
+        information -= cross.T @ splu(
+            (loadings.T @ loadings + sparse.eye_array(len(cross))).tocsc()
+        ).solve(cross)
+    return information
+
+
+def _shapley_weights(size: int) -> Array:
+    """(predictors, subsets): individual R² = weights @ the subsets' R²."""
+    inside = np.arange(2**size) >> np.arange(size)[:, None] & 1
+    by_count = np.array([1 / (size * comb(size - 1, k)) for k in range(size)])
+    return (2 * inside - 1) * by_count[inside.sum(0) - inside]
+
+
+def _sampled(
+    value: Subsets, size: int, pairs: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Average gains over random orders, each also reversed; and the error of their means."""
+    total, means = np.zeros((size, len(value(0)))), []
+    for _ in range(pairs):
+        order, gains = rng.permutation(size), np.zeros(total.shape)
+        for direction in (order, order[::-1]):
+            masks = np.cumsum([0, *(1 << int(k) for k in direction)], dtype=object)
+            gains[direction] += np.diff([value(mask) for mask in masks], axis=0) / 2
+        total += gains
+        means.append(gains.mean(1))
+    return total / pairs, np.std(means, axis=0, ddof=1) / np.sqrt(pairs)

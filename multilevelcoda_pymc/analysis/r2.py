@@ -1,0 +1,153 @@
+"""`r2`: the variance that a model explains, without and with its group effects."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from multilevelcoda_pymc.arrays import Array, single_threaded_blas, threaded
+from multilevelcoda_pymc.errors import Error, check_choice
+from multilevelcoda_pymc.formula.identification import triangular_factor
+from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.inference.posterior import Draws
+from multilevelcoda_pymc.inference.run import approximate_fit
+from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.measures import measure_of
+from multilevelcoda_pymc.prediction.rows import RowEvaluator
+from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
+
+_LATENT_VARIANCE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+_LOG_LINK_VARIANCE = {
+    "lognormal": np.log1p,
+    "delta": lambda c: c,
+    "trigamma": lambda c: special.polygamma(1, 1 / c),
+}
+
+
+def r2(m: Fit, method: str | None = None) -> Estimates:
+    """Marginal R² (fixed terms) and conditional R² (with group effects), by Nakagawa and Schielzeth.
+
+    `method` sets the distribution's own variance: "theoretical" (default) or "delta" for binary and
+    binomial outcomes; "lognormal" (default), "delta" or "trigamma" under a log link. "response",
+    the only one for other families, compares expected with observed outcomes instead.
+    Several outcomes are pooled by adding their variances.
+    """
+    method = chosen_method(checked_fit(m), method)
+    if method == "response":
+        fixed, groups, rest = _response_variances(m)
+    else:
+        fixed, groups, rest = LinkVariances(m, method).of(m.arrays())
+    values = np.array([fixed, fixed + groups]) / (fixed + groups + rest)
+    keys = pd.DataFrame({"type": ["marginal", "conditional"]})
+    return Estimates(keys, values, m.idata["posterior"].sizes["chain"], f"R² ({method})", None)
+
+
+def chosen_method(m: Fit, method: str | None) -> str:
+    """The method asked for, or the family's default."""
+    family, link, methods = m.layout.family, m.spec.link, []
+    if len(m.layout.design.predictors) == 1:
+        if link == "identity" and (family.is_normal or family.name == "lognormal"):
+            methods = ["residual"]
+        elif link in _LATENT_VARIANCE and family.outcome in ("binary", "trials", "ordinal"):
+            methods = ["theoretical"] if family.outcome == "ordinal" else ["theoretical", "delta"]
+        elif link == "log" and family.name in ("poisson", "negativebinomial", "gamma"):
+            methods = list(_LOG_LINK_VARIANCE)
+    if not m.problem.outcome.censoring.any() and family.name != "cox":
+        methods.append("response")
+    if not methods:
+        raise Error("Censored times have no variance to explain. Compare models with mc.loo.")
+    check_choice("method", method or methods[0], methods)
+    return method or methods[0]
+
+
+@dataclass
+class LinkVariances:
+    """The variances of the fixed terms, the group effects and the distribution, on the link scale."""
+
+    m: Fit
+    method: str
+
+    def __post_init__(self) -> None:
+        matrices, weights = self.m.problem.predictors[0].matrices, self.m.problem.outcome.weights
+        share = weights / weights.sum()
+        centred = matrices.x - (matrices.x @ share)[:, None]
+        self.root = triangular_factor(centred, weights / (weights.sum() - 1))  # var(xβ) = |root β|²
+        self._z_moments = [(z * share) @ z.T for z in matrices.z]
+        self._null: tuple[float, float] | None = None
+
+    def of(self, draws: Draws) -> tuple[Array, Array, Array]:
+        fixed = ((draws.coefficients[0] @ self.root.T) ** 2).sum((0, 2))
+        return fixed, self._groups(draws), self._distribution(draws) + np.zeros(draws.count)
+
+    def refit(self, kept: Collection[str]) -> Draws:
+        """The posterior mode with only these fixed terms besides the intercept."""
+        with single_threaded_blas():
+            return approximate_fit(self.m.spec, self.m.problem, kept)
+
+    def _groups(self, draws: Draws) -> Array:
+        total = np.zeros(draws.count)
+        for block, moments in zip(self.m.layout.group_blocks(0), self._z_moments, strict=True):
+            factor = draws.factor(block).reshape(draws.count, -1, len(moments), len(block.effects))
+            total += np.einsum("sdik,ij,sdjk->s", factor, moments, factor, optimize=True)
+        return total
+
+    def _null_model(self) -> tuple[float, float]:
+        """The level and group variance of the model without fixed terms."""
+        if self._null is None:
+            draws, problem = self.refit(()), self.m.problem
+            matrices = problem.predictors[0].matrices
+            level = np.average(
+                draws.coefficients[0][0, 0] @ matrices.x + matrices.offset,
+                weights=problem.outcome.weights,
+            )
+            self._null = float(level), float(self._groups(draws)[0])
+        return self._null
+
+    def _distribution(self, draws: Draws) -> Array | float:
+        family, link, outcome = self.m.layout.family, self.m.layout.link, self.m.problem.outcome
+        if self.method == "residual":
+            return (draws.flat("sigma").reshape(draws.count, -1) ** 2).sum(1)
+        if link.name == "log":
+            excess = 1 / draws.flat("alpha") if family.name != "poisson" else 0.0
+            if family.name != "gamma":
+                level, variance = self._null_model()
+                excess += np.exp(-level - variance / 2)
+            return _LOG_LINK_VARIANCE[self.method](excess)
+        trials = (
+            1.0 if outcome.trials is None else np.average(outcome.trials, weights=outcome.weights)
+        )
+        if self.method == "theoretical":
+            return _LATENT_VARIANCE[link.name] / trials
+        level, variance = self._null_model()
+        eta = level - variance / 2 * np.tanh(level * (1 + 2 * np.exp(-variance / 2)) / 6)
+        q, slope = link.inverse(eta), (link.inverse(eta + 1e-5) - link.inverse(eta - 1e-5)) / 2e-5
+        return q * (1 - q) / (trials * slope**2)
+
+
+def _response_variances(m: Fit) -> tuple[Array, Array, Array]:
+    surface, outcome = surface_of(m), m.problem.outcome
+    measure, response, family = measure_of(surface, "response"), surface.response, surface.family
+    observed = outcome.y if outcome.trials is None else outcome.y / np.maximum(outcome.trials, 1)
+    if family.outcome in ("ordinal", "nominal") and family.prepare:
+        observed = family.prepare(outcome.y, response)
+    if response.composition:  # Compositions vary by their log-ratios.
+        observed, measure = response.composition.forward(outcome.y.T).T, measure_of(surface, "link")
+    weights = outcome.weights * ~np.isnan(observed).any(0)
+    weights, observed = weights / weights.sum(), np.nan_to_num(observed)
+    with_groups, without = (
+        RowEvaluator(m.layout.design, surface, m.data, 0, flag) for flag in (True, False)
+    )
+    centre = (observed @ weights)[:, None, None]
+
+    def moments(rows: Array) -> Array:
+        fixed, fitted = (
+            measure.compute(evaluator.etas(rows)) - centre for evaluator in (without, with_groups)
+        )
+        pieces = np.array([fixed, fitted - fixed, observed[:, None, rows] - centre - fitted])
+        return np.array([pieces @ weights[rows], pieces**2 @ weights[rows]])
+
+    means, squares = np.sum(list(threaded(moments, with_groups.blocks())), axis=0)
+    fixed, groups, rest = (squares - means**2).sum(1)
+    return fixed, groups, rest

@@ -1,0 +1,160 @@
+"""Descriptive statistics of a composition, level by level."""
+
+import html
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array, first_rows, group_sums
+from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.data.frames import clusters, column, labelled, numbers
+from multilevelcoda_pymc.errors import DataError
+
+MAX_GROUPS = 200
+
+
+@dataclass(frozen=True, repr=False)
+class Description:
+    """The tables of `Composition.summary`. With `by`, each has the group as its outer index."""
+
+    counts: pd.DataFrame
+    mean: pd.DataFrame
+    variation: pd.DataFrame
+    icc: pd.DataFrame
+    totals: pd.DataFrame
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        titled = {
+            "Counts": self.counts,
+            "Compositional means": self.mean,
+            "Variation: the variance of each log-ratio": self.variation,
+            "ICC: each level's share of the variance": self.icc,
+            "Raw totals": self.totals,
+        }
+        return {title: table for title, table in titled.items() if table.size}
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            f"{title}\n{table.to_string(float_format='{:.4g}'.format)}"
+            for title, table in self.tables().items()
+        )
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<h4>{html.escape(title)}</h4>{table.to_html(float_format='{:.4g}'.format)}"
+            for title, table in self.tables().items()
+        )
+
+
+def complete_rows(frame: pd.DataFrame, recipe: Coordinates) -> pd.DataFrame:
+    """The rows that have all their parts."""
+    return frame[frame[recipe.columns("aggregate")[0]].notna().to_numpy()]
+
+
+def row_groups(
+    frame: pd.DataFrame, recipe: Coordinates, by: str | None
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """The complete rows, split by a column. Rows where it is missing form a group of their own."""
+    rows = complete_rows(frame, recipe)
+    if by is None:
+        yield "all", rows
+        return
+    groups = labelled(column(rows, by), sort=True)
+    if len(groups.categories) > MAX_GROUPS:
+        raise DataError(f"{by!r} has over {MAX_GROUPS} values. Bin it first, with pandas.cut.")
+    for code in sorted(set(groups.codes), key=lambda k: (k < 0, k)):
+        own = rows[groups.codes == code]
+        # A group may hold only some of a cluster's rows (weekends), so levels are split afresh.
+        coordinates = recipe.read(own, "aggregate")
+        split = recipe.split(coordinates, recipe.cluster_means(own, recipe.inverse(coordinates)))
+        yield ("(missing)" if code < 0 else groups.categories[code]), own.assign(**split)
+
+
+def level_units(rows: pd.DataFrame, recipe: Coordinates, level: str) -> Array:
+    """The position of one row per cluster for a between level, and of every row otherwise."""
+    if not level.startswith("between"):
+        return np.arange(len(rows))
+    return first_rows(clusters(rows, recipe.idvars[: recipe.levels.index(level) + 1]).codes)
+
+
+def centred_logs(rows: pd.DataFrame, recipe: Coordinates, level: str) -> Array:
+    """A level's coordinates as clr values, (rows, parts)."""
+    return recipe.read(rows, level) @ np.linalg.pinv(recipe.contrasts, rcond=1e-10)
+
+
+def mean(rows: pd.DataFrame, recipe: Coordinates, depth: int | None = None) -> pd.Series:
+    """The geometric mean of the clusters of the first `depth` id columns, or of the rows if 0."""
+    between = recipe.levels[:-1][:depth] or ("aggregate",)
+    coordinates = sum(recipe.read(rows, level) for level in between)
+    centre = np.asarray(coordinates)[level_units(rows, recipe, between[-1])].mean(0)
+    return pd.Series(recipe.inverse(centre), pd.Index(recipe.parts, name="part"), name="mean")
+
+
+def variation(rows: pd.DataFrame, recipe: Coordinates, level: str) -> pd.DataFrame:
+    logs = centred_logs(rows, recipe, level)[level_units(rows, recipe, level)]
+    covariance = pd.DataFrame(logs).cov().to_numpy() if len(logs) < 2 else np.cov(logs.T)
+    variances = np.diag(covariance)
+    matrix = variances[:, None] + variances - 2 * covariance
+    return pd.DataFrame(matrix, pd.Index(recipe.parts, name="part"), list(recipe.parts))
+
+
+def intraclass_correlations(rows: pd.DataFrame, recipe: Coordinates) -> pd.DataFrame:
+    """Each level's share of each centred log part's variance, by the nested analysis of variance."""
+    logs, count = centred_logs(rows, recipe, "aggregate").T, len(rows)
+    nested = [clusters(rows, recipe.idvars[: k + 1]).codes for k in range(len(recipe.idvars))]
+    codes = [np.zeros(count, int), *nested, np.arange(count)]
+    sizes = [np.bincount(own)[own] for own in codes]
+    squares = [
+        (group_sums(logs, own, own.max() + 1) ** 2 / np.bincount(own)).sum(1) for own in codes
+    ]
+    # How much each level's variance adds to each expected sum of squares.
+    expected = np.array(
+        [[(np.minimum(inner, outer) / outer).sum() for inner in sizes[1:]] for outer in sizes]
+    )
+    steps = np.diff(expected, axis=0)
+    if not (np.diag(steps) > 1e-9).all():  # A level with no replication.
+        variances = np.full((len(steps), len(logs)), np.nan)
+    else:
+        variances = np.maximum(np.linalg.solve(steps, np.diff(squares, axis=0)), 0)
+    table = pd.DataFrame(
+        np.column_stack([variances, variances.sum(1)]),
+        pd.Index(recipe.levels, name="level"),
+        [*recipe.parts, "(all)"],
+    )
+    return table / table.sum()
+
+
+def description(frame: pd.DataFrame, recipe: Coordinates, by: str | None) -> Description:
+    groups = {group: _tables(rows, recipe) for group, rows in row_groups(frame, recipe, by)}
+    if by is None:
+        return Description(*groups["all"])
+    stacked = [
+        pd.concat(dict(zip(groups, tables, strict=True)), names=[by])
+        for tables in zip(*groups.values(), strict=True)
+    ]
+    counts, *middle, totals = stacked
+    return Description(counts.droplevel(1), *middle, totals.droplevel(1))  # type: ignore[call-arg]
+
+
+def _tables(rows: pd.DataFrame, recipe: Coordinates) -> list[pd.DataFrame]:
+    counts: dict[str, Any] = {"rows": len(rows)}
+    means = {"aggregate": mean(rows, recipe, 0)}
+    for depth, (idvar, level) in enumerate(zip(recipe.idvars, recipe.levels, strict=False), 1):
+        sizes = np.bincount(clusters(rows, recipe.idvars[:depth]).codes)
+        counts |= {
+            f"{idvar} clusters": len(sizes),
+            f"rows per {idvar}": f"{np.median(sizes):g} ({sizes.min()} to {sizes.max()})",
+        }
+        means[level] = mean(rows, recipe, depth)
+    levels = ("aggregate", *recipe.levels)
+    totals = pd.Series(sum(numbers(rows, part) for part in recipe.parts), name=recipe.total_column)
+    return [
+        pd.DataFrame(counts, ["all"]),
+        pd.DataFrame(means).T.rename_axis(index="level", columns=None),
+        pd.concat({level: variation(rows, recipe, level) for level in levels}, names=["level"]),
+        intraclass_correlations(rows, recipe) if recipe.idvars else pd.DataFrame(),
+        totals.describe().drop("count").to_frame().T,
+    ]

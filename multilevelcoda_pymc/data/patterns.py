@@ -1,0 +1,52 @@
+"""Which parts are zero or missing together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import first_rows
+from multilevelcoda_pymc.data.frames import as_pandas, column_names, combinations
+from multilevelcoda_pymc.data.parts import read_parts
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ZeroPatterns:
+    """Made by `zero_patterns`."""
+
+    parts: tuple[str, ...]
+    _table: pd.DataFrame
+
+    def summary(self) -> pd.DataFrame:
+        """A line per pattern, commonest first: each part's state, then `rows` and `percent`."""
+        return self._table.copy()
+
+    def plot(self, labels: Mapping[str, str] | None = None) -> "Figure":
+        """The commonest patterns beside their counts."""
+        from multilevelcoda_pymc.plots.composition import plot_patterns
+
+        return plot_patterns(self, labels)
+
+    def __repr__(self) -> str:
+        return self._table.to_string(index=False, max_rows=40, float_format="{:.1f}".format)
+
+    def _repr_html_(self) -> str:
+        return self._table.to_html(index=False, max_rows=40, float_format="{:.1f}".format)
+
+
+def zero_patterns(data: Any, parts: Sequence[str]) -> ZeroPatterns:
+    """Count the rows with each combination of observed, zero and missing parts."""
+    names = column_names(parts, "parts")
+    values = read_parts(as_pandas(data), names)
+    states = (values == 0) + 2 * np.isnan(values)
+    codes = combinations(states.T, len(states))
+    counts = np.bincount(codes)
+    order = np.argsort(-counts, kind="stable")
+    cells = np.array(["observed", "zero", "missing"])[states[first_rows(codes)[order]]]
+    sizes = pd.DataFrame({"rows": counts[order], "percent": 100 * counts[order] / len(codes)})
+    return ZeroPatterns(names, pd.concat([pd.DataFrame(cells, columns=list(names)), sizes], axis=1))

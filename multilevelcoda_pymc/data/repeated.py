@@ -1,0 +1,147 @@
+"""Repeated measures: `lag` by calendar time, and `center` within clusters."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from msgspec.structs import replace
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.data.complr import with_coordinates
+from multilevelcoda_pymc.data.composition import Composition
+from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.data.frames import (
+    as_pandas,
+    clusters,
+    column,
+    column_names,
+    numbers,
+    refuse_rows,
+)
+from multilevelcoda_pymc.errors import DataError, Error, check_count, listing
+
+
+def lag(
+    data: Any,
+    columns: str | Sequence[str],
+    time: str,
+    idvar: str | Sequence[str] | None = None,
+    periods: int | Sequence[int] = 1,
+) -> Any:
+    """Add each column's value `periods` earlier in the same cluster, as `x_lag1`.
+
+    `time` holds dates, where a period is a calendar day, or whole numbers. A skipped day gives a
+    missing value. Negative periods look ahead, as `x_lead1`.
+
+    Given a `Composition`, it returns one. `idvar` then defaults to its own, and lagging "ilr" or
+    "wilr" adds the earlier day as a composition named "lag1", with `lag1_ilr` and `lag1_wilr`.
+    """
+    frame, recipes, ids = _unpacked(data, idvar)
+    names, moments = column_names(columns, "columns"), _moments(frame, time)
+    codes = clusters(frame, ids).codes if ids else np.zeros(len(frame), int)
+    index = pd.MultiIndex.from_arrays([codes, moments])
+    problem = f"{time!r} repeats" + (f" within {listing(ids)}" if ids else "")
+    refuse_rows(
+        frame,
+        index.duplicated(keep=False),
+        problem,
+        "Keep one row per time, and pass idvar if there are several people.",
+    )
+    wanted = [recipe for recipe in recipes if set(names) & set(recipe.keywords())]
+    plain = [name for name in names if not any(name in recipe.keywords() for recipe in wanted)]
+    for period in periods if np.iterable(periods) else [periods]:  # type: ignore[union-attr]
+        check_count("periods", period, -(10**6), 10**6)
+        if period == 0:
+            raise Error("periods cannot be 0. Use 1 for the day before, or -1 for the day after.")
+        source = index.get_indexer(pd.MultiIndex.from_arrays([codes, moments - period]))
+        suffix = f"lag{period}" if period > 0 else f"lead{-period}"  # type: ignore[operator]
+        moved = dict.fromkeys([*plain, *(part for recipe in wanted for part in recipe.parts)])
+        frame = _extended(
+            frame, {f"{name}_{suffix}": _taken(column(frame, name), source) for name in moved}
+        )
+        for recipe in wanted:
+            earlier = replace(
+                recipe,
+                name=f"{recipe.prefix}{suffix}",
+                parts=tuple(f"{p}_{suffix}" for p in recipe.parts),
+            )
+            aggregate = np.where(
+                source[:, None] >= 0, recipe.read(frame, "aggregate")[source], np.nan
+            )
+            means = np.cumsum([recipe.read(frame, level) for level in recipe.levels[:-1]], axis=0)
+            frame = with_coordinates(frame, earlier, earlier.split(aggregate, list(means)))
+            recipes = (*recipes, earlier)
+    return Composition(frame, recipes) if recipes else frame
+
+
+def center(
+    data: Any, columns: str | Sequence[str], idvar: str | Sequence[str] | None = None
+) -> Any:
+    """Add each column's cluster mean, `x_between`, and the deviation from it, `x_within`.
+
+    With nested ids there is an `x_between_<id>` for each, the inner ones as deviations from the
+    level above. Given a `Composition`, it returns one, and `idvar` defaults to its own.
+    """
+    frame, recipes, ids = _unpacked(data, idvar)
+    if not ids:
+        raise Error("center needs the clusters to centre within. Pass idvar.")
+    levels = [clusters(frame, ids[: k + 1]).codes for k in range(len(ids))]
+    added = {}
+    for name in column_names(columns, "columns"):
+        values, above = pd.Series(numbers(frame, name)), 0.0
+        for own, codes in zip(ids, levels, strict=True):
+            means = values.groupby(codes).transform("mean").to_numpy()
+            added[f"{name}_between_{own}" if ids[1:] else f"{name}_between"], above = (
+                means - above,
+                means,
+            )
+        added[f"{name}_within"] = values.to_numpy() - above
+    frame = _extended(frame, added)
+    return Composition(frame, recipes) if recipes else frame
+
+
+def _unpacked(
+    data: Any, idvar: Any
+) -> tuple[pd.DataFrame, tuple[Coordinates, ...], tuple[str, ...]]:
+    ids = column_names(idvar, "idvar")
+    if isinstance(data, Composition):
+        return as_pandas(data.data), data.coordinates, ids or data.coordinates[0].idvars
+    return as_pandas(data), (), ids
+
+
+def _extended(frame: pd.DataFrame, added: dict[str, Any]) -> pd.DataFrame:
+    if taken := [name for name in added if name in frame.columns]:
+        raise DataError(f"The data already have {listing(taken)}. Rename or drop them first.")
+    return frame.assign(**added)
+
+
+def _taken(values: pd.Series, source: Array) -> Any:
+    return values.reset_index(drop=True).reindex(source).array
+
+
+def _moments(frame: pd.DataFrame, time: str) -> Array:
+    """Whole numbers that are one apart for consecutive periods."""
+    values = column(frame, time)
+    refuse_rows(frame, values.isna().to_numpy(), f"{time!r} is missing", "Remove those rows.")
+    if values.dtype.kind in "iuf":
+        counts = numbers(frame, time)
+        refuse_rows(
+            frame,
+            counts % 1 != 0,
+            f"{time!r} is not a whole number",
+            "Give a day or wave number, or a date.",
+        )
+        return counts.astype(np.int64)
+    if values.dtype.kind != "M":
+        # Only year-month-day is read, because 01/02/2024 could be either of two days.
+        values = pd.to_datetime(
+            values.astype(str).str.strip().str.split(r"[T ]").str[0],
+            format="ISO8601",
+            errors="coerce",
+        )
+        remedy = f"Convert it with pandas.to_datetime(data[{time!r}], format=...)."
+        refuse_rows(
+            frame, values.isna().to_numpy(), f"{time!r} is not a year-month-day date", remedy
+        )
+    return values.dt.tz_localize(None).to_numpy().astype("datetime64[D]").astype(np.int64)

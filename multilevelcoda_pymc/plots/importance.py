@@ -1,0 +1,105 @@
+"""Which predictors matter, and which composition is best."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from multilevelcoda_pymc.analysis.optimum import Optimum
+from multilevelcoda_pymc.analysis.partition import R2Partition
+from multilevelcoda_pymc.arrays import blocks
+from multilevelcoda_pymc.data.frames import column_names
+from multilevelcoda_pymc.errors import Error, check_choice
+from multilevelcoda_pymc.plots.composition import ternary_axes
+from multilevelcoda_pymc.plots.style import Names, colour, legend, panels, reference_line
+from multilevelcoda_pymc.simplex import basis, pivot_partition
+from multilevelcoda_pymc.simplex.operations import close
+
+
+def plot_partition(result: R2Partition, ci_prob: float, labels: Mapping[str, str] | None) -> Figure:
+    summary, names = result.summary(ci_prob).sort_values("individual"), Names(labels)
+    figure, axes = panels(1, 1, 5.2, 0.5 + 0.36 * len(summary), 1.6)
+    ax, y = axes[0, 0], np.arange(len(summary))
+    handles = {
+        "Individual": ax.barh(y, summary["individual"], 0.65, color=colour(5)),
+        "Unique": ax.plot(summary["unique"], y, "D", color=colour(1), markersize=5, zorder=3)[0],
+    }
+    ax.hlines(y, summary["lower"], summary["upper"], color="black", linewidth=1.2)
+    reference_line(ax.axvline, 0)
+    ax.set_yticks(
+        y,
+        [
+            f"{names(p)} ({share:.0f}%)"
+            for p, share in zip(summary["predictor"], summary["percent"], strict=True)
+        ],
+    )
+    ax.set_xlabel(
+        f"Share of the marginal R² of {summary['individual'].sum():.3f} ({100 * ci_prob:g}% interval)"
+    )
+    legend(figure, handles)
+    return figure
+
+
+def plot_response_surface(result: Optimum, parts: Any, labels: Mapping[str, str] | None) -> Figure:
+    region, best, names = result.region, result.composition, Names(labels)
+    # By default, the parts that the optimum changes most.
+    chosen = column_names(parts, "parts") or tuple(
+        np.abs(np.log(best / region.centre)).nlargest(3).index
+    )
+    if len(chosen) != 3:
+        raise Error("A response surface needs three parts. With two, plot a substitution.")
+    for part in chosen:
+        check_choice("parts", part, list(best.index))
+    columns = best.index.get_indexer(list(chosen))
+    held = best.to_numpy()[columns].sum()
+    # A fan of rays around the mean of these parts, wide enough to cover the data.
+    angles, radii = (
+        np.linspace(0, 2 * np.pi, 72, endpoint=False),
+        np.sqrt(np.linspace(0.002, 1.3, 22)),
+    )
+    plane = basis(pivot_partition(3))
+    root = np.linalg.cholesky(plane.T @ region.axes[:, columns].T @ region.axes[:, columns] @ plane)
+    shifts = (radii[:, None, None] * np.column_stack([np.cos(angles), np.sin(angles)])).reshape(
+        -1, 2
+    ) @ (plane @ root).T
+    amounts = np.tile(best.to_numpy(), (len(shifts), 1))
+    amounts[:, columns] = close(region.centre[columns] * np.exp(shifts), held)
+    gains = np.concatenate(
+        [
+            result.improvement(amounts[span]).mean(1)
+            for span in blocks(len(amounts), result.values.shape[1])
+        ]
+    )
+    shares, margins = amounts[:, columns].T / held, region.margins(region.points(amounts)).min(-1)
+    figure, ax = ternary_axes([names(part) for part in chosen])
+    filled = ax.tricontourf(*shares, gains, levels=12, cmap="viridis")
+    handles = {
+        "Optimum": ax.plot(
+            *best.to_numpy()[columns, None] / held,
+            "*",
+            color=colour(1),
+            markersize=15,
+            markeredgecolor="white",
+            zorder=6,
+        )[0],
+        "Mean": ax.plot(
+            *close(region.centre[columns])[:, None],
+            "o",
+            color="white",
+            markeredgecolor="black",
+            zorder=5,
+        )[0],
+    }
+    if margins.min() < 0 < margins.max():
+        ax.tricontour(*shares, margins, levels=[0], colors="black", linestyles="--", linewidths=1)
+        handles["Region searched"] = ax.plot([], [], [], "--", color="black", linewidth=1)[0]
+    lowest = np.maximum(shares.min(1) - 0.02, 0)
+    ax.set_ternary_min(*lowest)
+    figure.legend(handles.values(), list(handles), loc="upper left", frameon=False, fontsize=9)
+    figure.colorbar(filled, figure.add_axes((0.85, 0.25, 0.025, 0.6))).set_label(
+        names.sentence(result.gain.quantity), fontsize=9
+    )
+    others = "; the other parts are at the optimum" if len(best) > 3 else ""
+    figure.text(0.43, 0.015, f"Shares of these parts' {held:.4g}{others}", ha="center", fontsize=9)
+    return figure

@@ -1,0 +1,115 @@
+"""What all figures share: panels, colours and labels."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.figure import Figure
+
+from multilevelcoda_pymc.errors import Error
+
+MAX_PANELS = 60
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_DASHES = ("-", "--", "-.", ":")
+_MARKERS = ("o", "s", "^", "D", "v")
+
+
+def colour(k: int) -> str:
+    return _COLOURS[k % len(_COLOURS)]
+
+
+def dashes(k: int) -> str:
+    """Line styles and markers repeat the colours' message in black and white."""
+    return _DASHES[(k + k // len(_COLOURS)) % len(_DASHES)]
+
+
+def marker(k: int) -> str:
+    return _MARKERS[k % len(_MARKERS)]
+
+
+def panels(
+    rows: int, columns: int, width: float, height: float, margin: float = 1.0, **shared: Any
+) -> tuple[Figure, Any]:
+    """A grid of axes, each about `width` by `height` inches."""
+    if rows * columns > MAX_PANELS:
+        raise Error(f"That would be {rows * columns} panels. Plot fewer values at a time.")
+    size = (columns * width + margin, rows * height + 0.6)
+    figure, axes = plt.subplots(
+        rows, columns, figsize=size, squeeze=False, layout="constrained", **shared
+    )
+    for ax in axes.flat:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(labelsize=9)
+    return figure, axes
+
+
+def wrapped(
+    count: int, width: float = 2.7, height: float = 2.4, **shared: Any
+) -> tuple[Figure, list[Any]]:
+    """`count` axes in rows of up to three, or two by two for four."""
+    columns = 2 if count == 4 else min(count, 3)
+    size = (4.2, 3.0) if count == 1 else (width, height)
+    figure, axes = panels(int(np.ceil(count / columns)), columns, *size, **shared)
+    for ax in axes.flat[count:]:
+        ax.remove()
+    return figure, list(axes.flat[:count])
+
+
+def legend(figure: Figure, handles: Mapping[str, Any], title: str = "") -> None:
+    figure.legend(
+        handles.values(),
+        list(handles),
+        title=title,
+        loc="outside right center",
+        frameon=False,
+        fontsize=9,
+        alignment="left",
+    )
+
+
+def reference_line(draw: Any, value: float | None) -> None:
+    """`draw` is an axis's axhline or axvline."""
+    if value is not None:
+        draw(value, color="0.35", linewidth=0.7, zorder=0)
+
+
+class Names:
+    """Turns values into the text shown, with the user's replacements."""
+
+    def __init__(self, labels: Mapping[str, str] | None = None) -> None:
+        self._labels = labels or {}
+
+    def __call__(self, value: Any) -> str:
+        text = (
+            f"{value:.4g}"
+            if isinstance(value, float) and not value.is_integer()
+            else str(value).removesuffix(".0")
+        )
+        return _literal(self._labels.get(value, self._labels.get(text, text)))
+
+    def level(self, level: str) -> str:
+        kind, _, idvar = level.partition("_")
+        return (
+            self(level) if level in self._labels else f"{kind.capitalize()} {self(idvar)}".strip()
+        )
+
+    def setting(self, name: str, value: Any) -> str:
+        """A key of a result, as a panel's title or a legend's entry."""
+        if name == "level":
+            return self.level(value)
+        plain = ("part", "outcome", "term", "move", "contrast", "predictor", "parameter")
+        return self(value) if name in plain else f"{self(name)} = {self(value)}"
+
+    def sentence(self, text: str) -> str:
+        for old, new in self._labels.items():
+            text = re.sub(
+                rf"(?<!\w){re.escape(str(old))}(?!\w)", str(new).replace("\\", r"\\"), text
+            )
+        return _literal(text)
+
+
+def _literal(text: str) -> str:
+    return str(text).replace("$", r"\$")  # A pair of dollars would be read as mathematics.

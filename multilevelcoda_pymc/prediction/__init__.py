@@ -1,0 +1,1 @@
+"""Reference grids, expected values, predictive draws, likelihoods and summaries of draws."""

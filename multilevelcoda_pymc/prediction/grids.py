@@ -1,0 +1,166 @@
+"""Reference rows: who the model is asked about, and how much each counts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array, first_rows
+from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.data.frames import clusters, combinations, label, labelled
+from multilevelcoda_pymc.errors import Error, nearest
+from multilevelcoda_pymc.formula.variables import columns_of
+from multilevelcoda_pymc.prediction.surface import Surface
+from multilevelcoda_pymc.simplex.operations import checked_finite
+
+MAX_SCENARIOS = 10_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rows to predict, with weights that sum to one."""
+
+    columns: dict[str, Any]
+    weights: Array
+    levels: dict[tuple[str, ...], pd.Categorical]  # each row's group; empty for no group effects
+
+    def take(self, rows: slice) -> "Grid":
+        columns, levels = ({k: v[rows] for k, v in d.items()} for d in (self.columns, self.levels))
+        return Grid(columns, self.weights[rows], levels)
+
+    def fixing(self, values: Mapping[str, Any]) -> "Grid":
+        """The grid with some columns set to one value for all rows."""
+        size = len(self.weights)
+        fixed = {
+            name: pd.Categorical.from_codes(np.zeros(size, int), [value])
+            if isinstance(value, str)
+            else np.full(size, value, float)
+            for name, value in values.items()
+        }
+        return Grid(self.columns | fixed, self.weights, self.levels)
+
+
+def reference_grid(
+    surface: Surface,
+    by_cluster: bool,
+    depth: int | None = None,
+    weight: str = "equal",
+    fixed: Any = (),
+) -> Grid:
+    """The grand-mean reference, or each cluster's own.
+
+    Numbers sit at their means and factors keep their frequencies, except the `fixed` ones, which
+    the caller sets. Clusters are those of the first `depth` id columns; without any, the rows.
+    """
+    data, weights = surface.data, surface.weights
+    ids = surface.idvars[:depth]
+    cluster = clusters(data, ids).codes.astype(int) if ids else np.arange(len(data))
+    mass = np.bincount(cluster, weights)
+    counted = mass
+    if ids and weight == "equal":  # A survey weight stands for people, a frequency for rows.
+        counted = (
+            np.ones(len(mass))
+            if surface.response.frequency_weights
+            else mass / np.bincount(cluster)
+        )
+    row_weights = weights * (counted / mass)[cluster]  # Each cluster's rows add up to its count.
+    unit = cluster if by_cluster else np.zeros(len(data), dtype=int)
+    groupings = {g.ids for p in surface.predictors for g in p.groups} if by_cluster else set()
+    levels = {names: clusters(data, names) for names in sorted(groupings)}
+    source = columns_of(data)
+    factors = [source[name] for name in sorted(surface.factors - set(fixed))]
+    cell = combinations([unit, *factors, *(x.codes for x in levels.values())], len(data))
+    first = first_rows(cell)
+    order = np.argsort(unit[first], kind="stable")
+    first, share = first[order], np.bincount(cell, row_weights if by_cluster else weights)[order]
+
+    def mean(values: Array, by: Array) -> Array:
+        return (np.bincount(unit, values * by) / np.bincount(unit, by))[unit[first]]
+
+    for shares in surface.shares:
+        closed = shares.encode(source)
+        source |= {
+            node.text: x * shares.total for node, x in zip(shares.inputs, closed, strict=True)
+        }
+    columns = {
+        name: source[name][first] if name in surface.factors else mean(source[name], weights)
+        for name in surface.variables
+    }
+    for recipe in used_compositions(surface):
+        shown = recipe.levels[: len(ids)] or ("aggregate",)
+        means = [
+            np.array([mean(source[c], row_weights) for c in recipe.columns(level)]).T
+            for level in shown
+        ]
+        columns |= at_coordinates(recipe, list(np.cumsum(means, axis=0)))
+    return Grid(columns, share / share.sum(), {names: x[first] for names, x in levels.items()})
+
+
+def used_compositions(surface: Surface) -> list[Coordinates]:
+    """The compositions whose coordinates are predictors."""
+    return [
+        recipe
+        for recipe in surface.compositions
+        if any(surface.variables.intersection(names) for names in recipe.keywords().values())
+    ]
+
+
+def at_coordinates(recipe: Coordinates, means: list[Array]) -> dict[str, Array]:
+    """The columns of a typical row of clusters with these means, outermost first."""
+    padded = [*means, *[means[-1]] * len(recipe.idvars)][: len(recipe.idvars)]
+    return recipe.split(means[-1], padded)
+
+
+def scenarios(surface: Surface, at: Mapping[str, Any] | None) -> list[dict[str, Any]]:
+    """Every combination of the values in `at`, checked against the model's columns."""
+    if not isinstance(at, Mapping | None):
+        raise Error("at must be a dict of covariate values, such as {'Age': [30, 60]}.")
+    options = {name: _values(surface, name, values) for name, values in (at or {}).items()}
+    if prod(map(len, options.values())) > MAX_SCENARIOS:
+        raise Error(f"That makes over {MAX_SCENARIOS:,} covariate combinations. Ask for fewer.")
+    return [dict(zip(options, values, strict=True)) for values in product(*options.values())]
+
+
+def covariates(surface: Surface) -> list[str]:
+    """The model's columns that are not part of a composition."""
+    coordinates = {
+        c for r in surface.compositions for names in r.keywords().values() for c in names
+    }
+    shares = {node.text for term in surface.shares for node in term.inputs}
+    return sorted(surface.variables - coordinates - shares)
+
+
+def observed_values(surface: Surface, name: str) -> list[Any]:
+    """A column's distinct values, in order."""
+    _check_covariate(surface, name)
+    values = surface.data[name]
+    return (
+        list(labelled(values, sort=True).categories)
+        if values.dtype == "category"
+        else np.unique(values).tolist()
+    )
+
+
+def _check_covariate(surface: Surface, name: str) -> None:
+    if name not in covariates(surface):
+        raise Error(
+            f"{name!r} is not a covariate of the model. {nearest(name, covariates(surface))}"
+        )
+
+
+def _values(surface: Surface, name: str, given: Any) -> list[Any]:
+    _check_covariate(surface, name)
+    listed = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    if not listed:
+        raise Error(f"No value was given for {name!r}. Give at least one.")
+    if name not in surface.factors:
+        return list(dict.fromkeys(checked_finite(listed, f"values of {name}").ravel().tolist()))
+    known = {label(value): value for value in observed_values(surface, name)}
+    for value in listed:
+        if label(value) not in known:
+            raise Error(f"{name} has no level {value!r}. {nearest(value, known)}")
+    return list(dict.fromkeys(known[label(value)] for value in listed))

@@ -1,0 +1,112 @@
+"""Linear predictors of draws, and the quantities computed from them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import linalg, special
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.errors import check_choice
+from multilevelcoda_pymc.formula.matrices import Matrices
+from multilevelcoda_pymc.model.predictor import linear_predictor
+from multilevelcoda_pymc.prediction.surface import PredictorDraws, Surface
+
+_QUADRATURE_NODES = 31
+_QUASI_RANDOM_NODES = 128
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A quantity of shape (components, draws, rows), from each predictor's values."""
+
+    compute: Callable[[list[Array]], Array]
+    components: tuple[str, ...]
+    is_linear: bool  # it is the main predictor itself
+
+
+def measure_of(surface: Surface, scale: str) -> Measure:
+    """The expected outcome ("response"), or the main linear predictor ("link")."""
+    check_choice("scale", scale, ("response", "link"))
+    family = surface.family
+    if scale == "link" or (surface.link.name == "identity" and family.mean is None):
+        return Measure(
+            lambda etas: etas[0], tuple(filter(None, surface.predictors[0].outcomes)), True
+        )
+    return Measure(
+        lambda etas: family.expected(surface.values(etas)),
+        family.components(surface.response),
+        False,
+    )
+
+
+def predictor_draws(coefficients: Array, rows: Matrices, effects: Sequence[Array | None]) -> Array:
+    """η, (outcomes, draws, rows). `effects` are each row's, (draws, effects, rows), or None."""
+    outcomes, draws, columns = coefficients.shape
+    groups = [
+        (
+            u.reshape(draws, outcomes, len(z), -1)
+            .swapaxes(0, 1)
+            .reshape(outcomes * draws, len(z), -1),
+            z,
+        )
+        for u, z in zip(effects, rows.z, strict=True)
+        if u is not None
+    ]
+    eta = linear_predictor(
+        coefficients.reshape(outcomes * draws, columns), rows.x, groups, rows.offset
+    )
+    return eta.reshape(outcomes, draws, -1)
+
+
+def integrated(
+    surface: Surface, measure: Measure, etas: list[Array], rows: list[Matrices]
+) -> Array:
+    """The measure averaged over the population of groups. `etas` hold no group effects."""
+    varying = [k for k, predictor in enumerate(surface.predictors) if predictor.groups]
+    if measure.is_linear or not varying:
+        return measure.compute(etas)
+    roots = [_group_root(surface.predictors[k], rows[k]) for k in varying]
+    cuts = np.cumsum([root.shape[-1] for root in roots])
+    total = np.zeros(())
+    for node, weight in zip(*normal_nodes(int(cuts[-1])), strict=True):
+        shifted = list(etas)
+        for k, root, piece in zip(varying, roots, np.split(node, cuts[:-1]), strict=True):
+            shifted[k] = etas[k] + root @ piece
+        total = total + weight * measure.compute(shifted)
+    return total
+
+
+@cache
+def normal_nodes(size: int) -> tuple[Array, Array]:
+    """Points and weights for averaging over a standard normal of this many dimensions."""
+    if size <= 2:
+        points, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_NODES if size == 1 else 11)
+        index = np.indices((len(points),) * size).reshape(size, -1).T
+        return points[index], weights[index].prod(1) / weights.sum() ** size
+    from scipy.stats import qmc
+
+    half = special.ndtri(qmc.Sobol(size, rng=0).random(_QUASI_RANDOM_NODES // 2))
+    points = np.vstack([half, -half])
+    # Matching the first three moments exactly removes most of the error.
+    points = points @ np.linalg.inv(linalg.sqrtm(points.T @ points / len(points)))
+    return points, np.full(len(points), 1 / len(points))
+
+
+def _group_root(predictor: PredictorDraws, rows: Matrices) -> Array:
+    """The root of the covariance that groups add to η: (outcomes, draws, rows, outcomes)."""
+    outcomes, draws, _ = predictor.coefficients.shape
+    covariance = np.zeros(())
+    for group, z in zip(predictor.groups, rows.z, strict=True):
+        distinct = z[:, :1] if (z == z[:, :1]).all() else z
+        loadings = np.einsum(
+            "sdqk,qn->sndk", group.factor.reshape(draws, outcomes, len(z), -1), distinct
+        )
+        covariance = covariance + loadings @ loadings.swapaxes(2, 3)
+    root = (
+        np.sqrt(covariance)
+        if outcomes == 1
+        else np.linalg.cholesky(covariance + 1e-14 * np.eye(outcomes))
+    )
+    return np.ascontiguousarray(root.transpose(2, 0, 1, 3))

@@ -1,0 +1,63 @@
+"""New rows, given as raw parts and covariates, as a fitted model's columns."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array, first_rows
+from multilevelcoda_pymc.data.composition import Composition
+from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.data.frames import (
+    as_pandas,
+    clusters,
+    column,
+    labelled,
+    numbers,
+    refuse_rows,
+)
+from multilevelcoda_pymc.data.parts import positive_parts
+from multilevelcoda_pymc.prediction.grids import used_compositions
+from multilevelcoda_pymc.prediction.surface import Surface
+
+
+def model_rows(surface: Surface, newdata: Any, also: set[str]) -> pd.DataFrame:
+    """The typed columns that the predictors read, those in `also`, and any ids that are there."""
+    frame = as_pandas(newdata.data if isinstance(newdata, Composition) else newdata)
+    columns: dict[str, Any] = {}
+    for recipe in surface.compositions:
+        if recipe.total_column in surface.variables and recipe.total_column not in frame:
+            frame[recipe.total_column] = sum(numbers(frame, part) for part in recipe.parts)
+    for recipe in used_compositions(surface):
+        columns |= _coordinates(recipe, frame, surface.data)
+    for name in sorted((surface.variables | also) - set(columns)):
+        is_text = surface.data[name].dtype == "category"
+        columns[name] = labelled(column(frame, name)) if is_text else numbers(frame, name)
+        refuse_rows(
+            frame,
+            pd.isna(columns[name]),
+            f"Column {name!r} is missing",
+            "Fill it in, or remove those rows.",
+        )
+    ids = {name for p in surface.predictors for group in p.groups for name in group.ids}
+    columns |= {name: labelled(column(frame, name)) for name in ids - set(columns) if name in frame}
+    return pd.DataFrame(columns, index=frame.index)
+
+
+def _coordinates(
+    recipe: Coordinates, frame: pd.DataFrame, fitted: pd.DataFrame
+) -> dict[str, Array]:
+    parts = positive_parts(frame, recipe.parts)
+    aggregate = recipe.forward(parts)
+    present = next(
+        (k for k, name in enumerate(recipe.idvars) if name not in frame), len(recipe.idvars)
+    )
+    means = recipe.cluster_means(frame, parts, present)
+    known_mean = np.zeros(())
+    for depth, mean in enumerate(means):
+        ids = recipe.idvars[: depth + 1]
+        old, new = clusters(fitted, ids), clusters(frame, ids)
+        known_mean = known_mean + recipe.read(fitted, recipe.levels[depth])
+        positions = old.categories.get_indexer(new.categories)[new.codes]
+        mean[positions >= 0] = known_mean[first_rows(old.codes)[positions[positions >= 0]]]
+    return recipe.split(aggregate, [*means, *[aggregate] * (len(recipe.idvars) - present)])

@@ -1,0 +1,131 @@
+"""What prediction needs from a fitted model, whoever fitted it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.errors import Error
+from multilevelcoda_pymc.families.family import Family, Values
+from multilevelcoda_pymc.families.links import Link
+from multilevelcoda_pymc.formula.design import Encoded, Response
+from multilevelcoda_pymc.formula.encodings import Shares
+from multilevelcoda_pymc.formula.expressions import Columns
+from multilevelcoda_pymc.formula.response import read_weights
+from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.inference.posterior import Draws
+
+
+@dataclass(frozen=True)
+class GroupDraws:
+    """One grouping's effects, ordered outcome by outcome."""
+
+    ids: tuple[str, ...]
+    positions: Callable[[Any], Array]  # level labels to positions, -1 for a new level
+    effects: Callable[[Array], Array]  # positions to (draws, effects, levels)
+    factor: Array  # the root of their covariance, (draws, effects, effects)
+
+
+@dataclass(frozen=True)
+class PredictorDraws:
+    """One linear predictor."""
+
+    parameter: str
+    outcomes: tuple[str, ...]
+    encode: Callable[[Columns], Encoded]
+    coefficients: Array  # (outcomes, draws, columns)
+    groups: list[GroupDraws]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Surface:
+    """A model's response as a function of its columns, for every posterior draw."""
+
+    data: pd.DataFrame
+    compositions: tuple[Coordinates, ...]
+    shares: tuple[Shares, ...]
+    variables: set[str]
+    factors: set[str]
+    response: Response
+    family: Family
+    link: Link
+    predictors: list[PredictorDraws]
+    parameters: dict[str, Array]
+    chains: int
+
+    @property
+    def count(self) -> int:
+        return self.predictors[0].coefficients.shape[1]
+
+    @property
+    def idvars(self) -> tuple[str, ...]:
+        return self.compositions[0].idvars if self.compositions else ()
+
+    @cached_property
+    def weights(self) -> Array:
+        return read_weights(self.response, self.data)
+
+    def values(self, etas: list[Array]) -> Values:
+        """The family's parameters, from each predictor's (outcomes, draws, rows) values."""
+        named = {p.parameter: eta for p, eta in zip(self.predictors, etas, strict=True)}
+        return self.family.values(self.link, self.response, named, self.parameters)
+
+    def __repr__(self) -> str:
+        return f"A {self.family.name} model of {self.response.name}, ready for substitution"
+
+
+def surface_of(m: Fit | Surface, draws: Draws | None = None) -> Surface:
+    """The surface of a fit's posterior, or of other draws of its parameters."""
+    if isinstance(m, Surface):
+        return m
+    draws = draws or checked_fit(m).arrays()
+    layout, design = m.layout, m.layout.design
+    predictors = [
+        PredictorDraws(
+            predictor.parameter,
+            predictor.outcomes,
+            predictor.encode,
+            draws.coefficients[index],
+            [
+                GroupDraws(
+                    grouping.ids,
+                    partial(draws.level_positions, block),
+                    partial(draws.effects, block),
+                    draws.factor(block),
+                )
+                for grouping, block in zip(
+                    predictor.groupings, layout.group_blocks(index), strict=True
+                )
+            ],
+        )
+        for index, predictor in enumerate(design.predictors)
+    ]
+    factors = (f for p in design.predictors for term in p.all_terms() for f in term.factors)
+    shares = {factor.labels: factor for factor in factors if isinstance(factor, Shares)}
+    return Surface(
+        m.data,
+        design.compositions,
+        tuple(shares.values()),
+        design.variables,
+        design.factor_variables | {v for v in design.variables if m.data[v].dtype == "category"},
+        design.response,
+        layout.family,
+        layout.link,
+        predictors,
+        draws.parameters,
+        draws.chains,
+    )
+
+
+def checked_fit(m: Any) -> Fit:
+    """Refuse anything but a `Fit`."""
+    if not isinstance(m, Fit):
+        raise Error(
+            f"Expected the result of mc.fit or mc.load, not {type(m).__name__}. A model from "
+            "mc.from_bambi works with substitution, reallocate, pivot_coord and marginal_means."
+        )
+    return m
