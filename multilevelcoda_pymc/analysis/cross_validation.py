@@ -137,10 +137,9 @@ def check_comparable(fits: Mapping[str, Fit]) -> None:
                 "fitted to the same outcome values and weights. Drop incomplete rows before fitting "
                 "both, and use a family (lognormal) instead of transforming the outcome."
             )
-        if (
-            a.layout.family.is_discrete != b.layout.family.is_discrete
-            or (("hurdle" in a.spec.family) != ("hurdle" in b.spec.family)
-            and (a.problem.outcome.y == 0).any())
+        if a.layout.family.is_discrete != b.layout.family.is_discrete or (
+            ("hurdle" in a.spec.family) != ("hurdle" in b.spec.family)
+            and (a.problem.outcome.y == 0).any()
         ):
             raise Error(
                 f"One of {first!r} and {second!r} gives probabilities and the other densities, which cannot be compared. Use predictive checks."

@@ -26,10 +26,10 @@ def from_bambi(model: Any, idata: xr.DataTree, comp: Composition) -> Surface:
     Bambi evaluates its own terms, so any transform works. Its family must be one of ours with a
     single outcome; aliases, HSGP terms and weighted or censored responses are not supported.
     """
-    if not hasattr(model, "distributional_components") or not isinstance(comp, Composition):
+    if not hasattr(model, "conditional_parameters") or not isinstance(comp, Composition):
         raise Error("Call from_bambi(model, idata, comp) with a bambi.Model and complr's result.")
     family, posterior = find_family(model.family.name), idata["posterior"].to_dataset()
-    components, term = model.distributional_components, model.response_component.term
+    components, term = model.conditional_parameters, model.response_term
     links = {name: model.family.link[name].name for name in components}
     expected = {p.name: p.link.name for p in family.parameters} | {
         family.parent: links[family.parent]
@@ -65,7 +65,7 @@ def from_bambi(model: Any, idata: xr.DataTree, comp: Composition) -> Surface:
     coordinates = [
         c for recipe in comp.coordinates for names in recipe.keywords().values() for c in names
     ]
-    outcome = sorted(set(term.term.term.var_names) & set(model.data.columns))
+    outcome = sorted(set(term.term.var_names) & set(model.data.columns))
     if absent := [name for name in (*coordinates, *ids) if name not in model.data]:
         raise DataError(f"The Bambi model's data lack {listing(absent)}. Fit it to comp.data.")
     rows = model.data.dropna(subset=sorted({*variables, *outcome, *ids}))

@@ -104,6 +104,8 @@ class Family:
     # What the log-density takes as y, (components, rows), if not the values themselves.
     prepare: Callable[[Array, Response], Array] | None = None
     log_density: Callable[[Any, Values], Any] | None = None
+    # A further term of the log-density that is free of η, and so is computed once per distinct y.
+    log_constant: Callable[[Any, Values], Any] | None = None
     log_survival: Callable[[Any, Values], Any] | None = None  # allows censoring
     log_partial: Callable[[Any, Values], Any] | None = None  # allows compositions with gaps
     log_hazard: Callable[[Values], Any] | None = None  # up to a constant; allows hazard ratios
@@ -146,7 +148,7 @@ class Family:
         return response.categories if self.outcome in ("ordinal", "nominal") else response.labels
 
     def logp(self, y: Any, p: Values) -> Any:
-        """The log-density graph, (draws, rows)."""
+        """The log-density graph, (draws, rows), apart from any `log_constant`."""
         if self.log_density is not None:
             return self.log_density(y, p)
         assert self.distribution is not None
@@ -173,5 +175,7 @@ class Family:
 def sampled(variable: Any, rng: np.random.Generator) -> Array:
     """One draw of a PyMC variable, by NumPy's generators, with nothing compiled."""
     with _PYTENSOR_LOCK:
-        function = pm.compile([], variable, random_seed=rng, mode="FAST_COMPILE")
+        function = pm.compile(
+            [], variable, random_seed=int(rng.integers(2**62)), mode="FAST_COMPILE"
+        )
     return function()

@@ -11,10 +11,10 @@ import numpy as np
 import pytensor.tensor as pt
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.families.continuous import SIGMA, shape_parameter
 from multilevelcoda_pymc.families.family import Family, Parameter, Support, Values, prior
 from multilevelcoda_pymc.families.links import digamma, log_softmax, namespace
 from multilevelcoda_pymc.families.sgb import log_gamma_draws, log_ratio_density
-from multilevelcoda_pymc.families.univariate import SIGMA, shape_parameter
 from multilevelcoda_pymc.formula.design import Response
 from multilevelcoda_pymc.simplex.operations import close_logs
 

@@ -8,6 +8,8 @@ import pandas as pd
 from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.errors import DataError, Error, FormulaError, check_choice, listing
 from multilevelcoda_pymc.families.categories import CATEGORICAL, CUMULATIVE
+from multilevelcoda_pymc.families.continuous import CONTINUOUS
+from multilevelcoda_pymc.families.counts import COUNTS
 from multilevelcoda_pymc.families.cox import COX
 from multilevelcoda_pymc.families.family import Family
 from multilevelcoda_pymc.families.links import LINKS
@@ -18,11 +20,10 @@ from multilevelcoda_pymc.families.multivariate import (
     SGB_FAMILY,
     SGB_GIVEN_A,
 )
-from multilevelcoda_pymc.families.univariate import UNIVARIATE
 from multilevelcoda_pymc.formula.design import Response
 from multilevelcoda_pymc.formula.response import Outcome
 
-_NAMED = (*UNIVARIATE, CUMULATIVE, CATEGORICAL, COX, DIRICHLET, SGB_FAMILY)
+_NAMED = (*CONTINUOUS, *COUNTS, CUMULATIVE, CATEGORICAL, COX, DIRICHLET, SGB_FAMILY)
 _VARIANTS = (MULTIVARIATE_NORMAL, LOGISTIC_NORMAL, SGB_GIVEN_A)
 _BUILT_IN = {family.name: family for family in (*_NAMED, *_VARIANTS)}
 _REGISTERED: dict[str, Family] = {}

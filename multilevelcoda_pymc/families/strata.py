@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.arrays import Array, first_rows
+from multilevelcoda_pymc.data.frames import combinations
 from multilevelcoda_pymc.families.family import Family, Values
 from multilevelcoda_pymc.formula.design import Response
 from multilevelcoda_pymc.formula.response import CENSORING, Outcome
@@ -44,11 +45,33 @@ def strata(family: Family, response: Response, outcome: Outcome) -> list[Stratum
     return found
 
 
-def log_likelihood(family: Family, kind: str, data: dict[str, Any], p: Values) -> Any:
+def distinct(stratum: Stratum, weights: Array) -> tuple[dict[str, Array], Array]:
+    """A stratum of counts reduced to its distinct values, with their total weights."""
+    codes = combinations((values[0] for values in stratum.data.values()), len(stratum.rows))
+    first = first_rows(codes)
+    return {name: x[:, first] for name, x in stratum.data.items()}, np.bincount(
+        codes, weights[stratum.rows]
+    )
+
+
+def log_constant(family: Family, data: dict[str, Any], p: Values) -> Any:
+    """The graph of the part of the log-density that is free of η."""
+    p.trials = data.get("trials")
+    return family.log_constant(data["y"], p) if family.log_constant else 0
+
+
+def log_likelihood(
+    family: Family, kind: str, data: dict[str, Any], p: Values, with_constant: bool = True
+) -> Any:
     """The graph of a stratum's log-likelihood, (draws, rows)."""
     p.trials = data.get("trials")
     if kind == "none":
-        return family.logp(data["y"], p)
+        terms = family.logp(data["y"], p)
+        return (
+            terms + log_constant(family, data, p)
+            if with_constant and family.log_constant
+            else terms
+        )
     if kind == "partial" and family.log_partial:
         return family.log_partial(data["y"], p)
     assert family.log_survival

@@ -79,6 +79,7 @@ class PredictorBuilder:
         bound = call.arguments("x", "by", "k")
         x, by = bound["x"], bound.get("by")
         basis = wiggles(Node("call", "s", (x,)), x, bound.get("k"), self.columns)
+        x = Node("call", "center", (x,), x.start)  # The whole smooth then averages zero.
         if by is None:
             return [(name, (x,))], [Term(name, (basis,))]
         multiplier = self._encoding(by)

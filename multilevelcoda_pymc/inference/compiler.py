@@ -22,7 +22,7 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src, hash_from_pickle_dump
-from pytensor.link.numba.dispatch.basic import numba_funcify
+from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.model.batched import helper
@@ -160,8 +160,10 @@ def _numba_function(inputs: list[Any], outputs: list[Any]) -> Any:
     replaced = graph_replace(outputs, dict(zip(inputs, plain, strict=True)), strict=False)
     borrowed = [pytensor.Out(output, borrow=True) for output in replaced]
     function = pytensor.function(plain, borrowed, mode="NUMBA", on_unused_input="ignore")
-    # Inlined, because every level of calls makes LLVM optimise the whole graph again.
-    return numba.njit(inline="always")(numba_funcify(function.maker.fgraph).py_func)
+    jitted, key = numba_funcify_and_cache_key(function.maker.fgraph)
+    # Every level of calls makes LLVM optimise the whole graph again, so inline it if Numba can:
+    # not with over 30 arguments, nor when an operation falls back on Python and so has no key.
+    return numba.njit(inline="always")(jitted.py_func) if key and len(inputs) <= 30 else jitted
 
 
 def _describe(op: Any) -> str:

@@ -31,6 +31,7 @@ def callback(size, position, gradient, logp, words):
     cuts = carray(pointer(table[5]), table[6], np.int64)
     try:
         x = unwhiten(carray(pointer(position), size, np.float64), shift, matrix)
+        {views}
         out = graph({arguments})
         at = gradient
         {stores}
@@ -165,9 +166,11 @@ class Density:
         stores += [
             f"store(out[{1 + len(values) + k}], table[{end + k}])" for k in range(len(self.shapes))
         ]
+        views = {f"a{k}": view for k, view in enumerate(slices + readers)}
         source = _SOURCE.format(
             length=end + len(self.shapes),
-            arguments=", ".join(slices + readers),
+            views="; ".join(f"{name} = {view}" for name, view in views.items()),
+            arguments=", ".join(views),
             stores="; ".join(stores),
         )
         key = [*values, *data], [logp, *wanted, *offsets, pt.constant(model.check_bounds)]

@@ -1,5 +1,6 @@
 """Running nutpie's NUTS on a native density."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -92,21 +93,21 @@ def _run(
     )
     # nutpie's own wait returns a partial trace on Ctrl-C. Here the interrupt reaches the caller,
     # and the sampler is cancelled on the way.
+    trace = None
     try:
-        while True:
-            try:
-                return _finished(sampler.wait(timeout=0.1), settings, target)
-            except TimeoutError:
-                progress.reached(sum(chain.finished_draws for chain in latest))
-                if may_stop and any(chain.divergences for chain in latest):
-                    return None
+        while trace is None and not (may_stop and any(chain.divergences for chain in latest)):
+            with suppress(TimeoutError):
+                trace = sampler.wait(timeout=0.1)
+            progress.reached(sum(chain.finished_draws for chain in latest))
     except RuntimeError as error:
         raise SamplingError(
             f"The sampler failed: {error}. Check the priors and the link."
         ) from None
     finally:
-        if not sampler.is_finished:
-            sampler.cancel()
+        if trace is None:
+            with suppress(RuntimeError, ValueError):  # A sampler that failed is already gone.
+                sampler.cancel()
+    return None if trace is None else _finished(trace, settings, target)
 
 
 def _finished(trace: Any, settings: Settings, target: float) -> Chains:

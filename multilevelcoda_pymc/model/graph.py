@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from multilevelcoda_pymc.families.family import Parameter, PriorSpec
-from multilevelcoda_pymc.families.strata import log_likelihood, strata
+from multilevelcoda_pymc.families.strata import distinct, log_constant, log_likelihood, strata
 from multilevelcoda_pymc.model.conditioning import ordered_blocks, uninformed
 from multilevelcoda_pymc.model.default_priors import (
     coefficient_slots,
@@ -183,17 +183,25 @@ class _Builder:
             kind = stratum.kind
             rows = data(f"{kind}_rows", stratum.rows) if len(pieces) > 1 else slice(None)
             own = {name: eta[:, rows][:, None] for name, eta in etas.items()}
-            known = {
-                key: data(f"{kind}_{key}", x, static=[x.ndim - 2])
-                for key, x in stratum.data.items()
-            }
-            terms = log_likelihood(
-                family, kind, known, family.values(layout.link, response, own, shaped)
-            )
+            p = family.values(layout.link, response, own, shaped)
+            pools = bool(family.log_constant) and len(etas) == len(pieces) == 1
+            terms = log_likelihood(family, kind, _known(kind, stratum.data), p, not pools)
             if response.weights:
                 terms = terms * data(f"{kind}_weights", problem.outcome.weights[stratum.rows])
             total = total + terms.sum()
+            if pools:
+                values, counts = distinct(stratum, problem.outcome.weights)
+                total = (
+                    total
+                    + (
+                        log_constant(family, _known("distinct", values), p) * data("counts", counts)
+                    ).sum()
+                )
         return total
+
+
+def _known(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    return {key: data(f"{prefix}_{key}", x, static=[x.ndim - 2]) for key, x in arrays.items()}
 
 
 def _by_outcome(flat: Any, outcomes: int) -> Any:

@@ -111,7 +111,7 @@ def plot_variation(comp: Composition, recipe: Coordinates, names: Names) -> Figu
         comp.variation(level, composition=recipe.name or None).to_numpy() for level in levels
     ]
     size, top = 1.4 + 0.42 * len(ticks), max(np.nanmax(matrix) for matrix in matrices)
-    figure, axes = panels(1, len(levels), size, size - 0.2, 1.4, sharey=True)
+    figure, axes = panels(1, len(levels), size, size, 1.4, sharey=True)
     for ax, level, matrix in zip(axes.flat, levels, matrices, strict=True):
         image = ax.imshow(matrix, cmap="Blues", vmin=0, vmax=top)
         for (i, j), value in np.ndenumerate(matrix):

@@ -55,8 +55,8 @@ def plot_response_surface(result: Optimum, parts: Any, labels: Mapping[str, str]
     held = best.to_numpy()[columns].sum()
     # A fan of rays around the mean of these parts, wide enough to cover the data.
     angles, radii = (
-        np.linspace(0, 2 * np.pi, 72, endpoint=False),
-        np.sqrt(np.linspace(0.002, 1.3, 22)),
+        np.linspace(0, 2 * np.pi, 120, endpoint=False),
+        np.linspace(0.03, 1.15, 50),
     )
     plane = basis(pivot_partition(3))
     root = np.linalg.cholesky(plane.T @ region.axes[:, columns].T @ region.axes[:, columns] @ plane)

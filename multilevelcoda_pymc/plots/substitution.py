@@ -73,7 +73,7 @@ def plot_substitution(
     figure.supylabel(
         f"{names.sentence(result.quantity)}\n({100 * ci_prob:g}% credible interval)",
         fontsize=10,
-        ha="center",
+        multialignment="center",
     )
     return figure
 
@@ -88,7 +88,15 @@ def _curve(ax: Any, curve: pd.DataFrame, k: int, offset: float) -> Any:
         ax.vlines(x, curve["lower"], curve["upper"], color=colour(k))
         handle = ax.plot(x, curve["mean"], marker(k), color=colour(k), markersize=5)[0]
     else:
-        ax.fill_between(x, curve["lower"], curve["upper"], color=colour(k), alpha=0.14, linewidth=0)
+        ax.fill_between(x, curve["lower"], curve["upper"], color=colour(k), alpha=0.09, linewidth=0)
+        ax.plot(
+            x,
+            curve[["lower", "upper"]],
+            color=colour(k),
+            linestyle=dashes(k),
+            linewidth=0.6,
+            alpha=0.6,
+        )
         handle = ax.plot(x, curve["mean"], color=colour(k), linestyle=dashes(k), linewidth=1.6)[0]
         ax.margins(x=0)
     if partial.any():

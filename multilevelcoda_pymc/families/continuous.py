@@ -1,4 +1,4 @@
-"""Families of one number per row."""
+"""Families of one continuous number per row."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from multilevelcoda_pymc.families.family import (
-    COUNT,
     NON_NEGATIVE,
     POSITIVE,
     Family,
@@ -63,7 +62,7 @@ def _weibull(y: Any, p: Values) -> Any:
     return log_hazard + _weibull_log_survival(y, p)
 
 
-UNIVARIATE = (
+CONTINUOUS = (
     Family(
         "gaussian",
         _normal,
@@ -135,48 +134,5 @@ UNIVARIATE = (
         links=PROBABILITY_LINKS,
         parameters=(shape_parameter("kappa", 10),),
         support=Support("strictly between 0 and 1", lambda y: (y > 0) & (y < 1)),
-    ),
-    Family(
-        "bernoulli",
-        lambda p: pm.Bernoulli.dist(p.p),
-        parent="p",
-        links=(*PROBABILITY_LINKS, "identity"),
-        support=Support("0 or 1", lambda y: np.isin(y, (0, 1))),
-        outcome="binary",
-        mean_name="probability",
-    ),
-    Family(
-        "binomial",
-        lambda p: pm.Binomial.dist(p.trials, p.p),
-        parent="p",
-        links=(*PROBABILITY_LINKS, "identity"),
-        support=COUNT,
-        outcome="trials",
-        pilot=lambda outcome, _: outcome.y / np.maximum(outcome.trials, 1),  # type: ignore[arg-type]
-        mean_name="probability",
-    ),
-    Family("poisson", lambda p: pm.Poisson.dist(p.mu), links=("log", "identity"), support=COUNT),
-    Family(
-        "negativebinomial",
-        lambda p: pm.NegativeBinomial.dist(mu=p.mu, alpha=p.alpha),
-        links=("log", "identity"),
-        parameters=(shape_parameter("alpha", 3),),
-        support=COUNT,
-    ),
-    Family(
-        "zero_inflated_poisson",
-        lambda p: pm.ZeroInflatedPoisson.dist(psi=p.psi, mu=p.mu),
-        links=("log", "identity"),
-        parameters=(PSI,),
-        support=COUNT,
-        mean=lambda p: p.psi * p.mu,
-    ),
-    Family(
-        "zero_inflated_negativebinomial",
-        lambda p: pm.ZeroInflatedNegativeBinomial.dist(psi=p.psi, mu=p.mu, alpha=p.alpha),
-        links=("log", "identity"),
-        parameters=(shape_parameter("alpha", 3), PSI),
-        support=COUNT,
-        mean=lambda p: p.psi * p.mu,
     ),
 )

@@ -1,0 +1,1 @@
+"""Timings of this package beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,127 @@
+"""The models that are timed, and their data."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+PARTS = ["TST", "WAKE", "MVPA", "LPA", "SB"]
+MAIN = "bilr + wilr + (1|ID)"
+
+
+def paper_data(copies=1):
+    """The paper's data if they are at hand, otherwise the package's own example."""
+    path = Path(os.environ.get("MULTILEVELCODA_SHARED", "../shared")) / "data" / "mcompd.csv"
+    if path.exists():
+        days = pd.read_csv(path)
+    else:
+        from multilevelcoda_pymc.datasets import load
+
+        days = load("sleep_wake")
+    days["High"] = (days["Stress"] >= 5).astype(int)
+    return pd.concat(
+        [days.assign(ID=days["ID"] + 1000 * k) for k in range(copies)], ignore_index=True
+    )
+
+
+def family_data():
+    """The first 100 people, with an outcome simulated for each family."""
+    days = paper_data()
+    days = days[days["ID"].isin(days["ID"].unique()[:100])].reset_index(drop=True)
+    rng, person, n = np.random.default_rng(1), pd.factorize(days["ID"])[0], len(days)
+    eta = 0.3 * np.log(days["MVPA"] / days["SB"]).to_numpy() + rng.normal(0, 0.5, 100)[person]
+    mean, chance, kept = np.exp(1 + eta), 1 / (1 + np.exp(-eta)), rng.random(n) < 0.75
+    time, end = mean * rng.weibull(1.5, n), rng.uniform(0, 12, n)
+    counts = rng.poisson(rng.gamma(3, mean / 3))
+    return days.assign(
+        y_t=eta + rng.standard_t(4, n),
+        y_lognormal=rng.lognormal(eta, 0.6),
+        y_hurdle_lognormal=rng.lognormal(eta, 0.6) * kept,
+        y_gamma=rng.gamma(3, mean / 3),
+        y_beta=rng.beta(10 * chance, 10 * (1 - chance)),
+        y_binomial=rng.binomial(12, chance),
+        trials=12,
+        y_poisson=rng.poisson(mean),
+        y_negativebinomial=counts,
+        y_zero_inflated_poisson=rng.poisson(mean) * kept,
+        y_zero_inflated_negativebinomial=counts * kept,
+        y_cumulative=pd.cut(eta + rng.logistic(size=n), [-99, -1.5, 0, 1, 99], labels=list("abcd")),
+        y_categorical=np.array(list("abc"))[
+            (np.outer(eta, [0, 1, -1]) + rng.gumbel(size=(n, 3))).argmax(1)
+        ],
+        time=np.minimum(time, end),
+        status=np.where(time < end, "none", "right"),
+        y_crossed=eta + rng.normal(0, 0.4, 30)[days["Time"]] + rng.normal(size=n),
+        x=(x := rng.uniform(0, 6, n)),
+        y_smooth=rng.binomial(1, 1 / (1 + np.exp(-eta - np.sin(x)))),
+    )
+
+
+def biobank_data(rows=100_000):
+    rng = np.random.default_rng(2)
+    logs = np.log([440, 55, 45, 310, 590]) + rng.normal(0, 0.35, (rows, 5))
+    age, bmi = rng.uniform(40, 70, rows), rng.normal(27, 4, rows)
+    mean = np.exp(
+        1 - 0.3 * (logs[:, 2] - logs[:, 4] + 2.5) + 0.3 * np.sin(age / 6) + ((bmi - 25) / 15) ** 2
+    )
+    visits = rng.poisson(rng.gamma(2, mean / 2)) * (rng.random(rows) < 0.7)
+    return pd.DataFrame(np.exp(logs), columns=PARTS).assign(age=age, bmi=bmi, visits=visits)
+
+
+@dataclass(frozen=True)
+class Case:
+    formula: str
+    family: str = "gaussian"
+    data: Callable = family_data
+    peer: str = "bambi"  # or pymc, where Bambi cannot fit the model
+    target: float = 2
+    cold: bool = False
+    link: str | None = None
+    peer_patience: float | None = None  # Stop the peer after this multiple of our time.
+
+
+OUTCOME = "ilr ~ Stress + Female + (1|ID)"
+PLAIN_FAMILIES = [
+    "t",
+    "lognormal",
+    "hurdle_lognormal",
+    "beta",
+    "poisson",
+    "negativebinomial",
+    "zero_inflated_poisson",
+    "zero_inflated_negativebinomial",
+    "cumulative",
+    "categorical",
+]
+CASES = {
+    "paper": Case(f"Stress ~ {MAIN}", data=paper_data, target=10),
+    "paper-cold": Case(f"Stress ~ {MAIN}", data=paper_data, target=5, cold=True),
+    "paper-x10": Case(f"Stress ~ {MAIN}", data=lambda: paper_data(10), target=40),
+    "slopes": Case(
+        "Stress ~ bilr + wilr + Age + Female + (1 + wilr|ID)",
+        data=paper_data,
+        peer="pymc",
+        target=10,
+    ),
+    "outcome": Case(OUTCOME, data=paper_data, peer="pymc", target=50),
+    "bernoulli": Case(f"High ~ {MAIN}", "bernoulli", paper_data),
+    **{name: Case(f"y_{name} ~ {MAIN}", name) for name in PLAIN_FAMILIES},
+    "gamma": Case(f"y_gamma ~ {MAIN}", "gamma", link="log"),
+    "binomial": Case(f"p(y_binomial, trials) ~ {MAIN}", "binomial"),
+    "weibull": Case(f"censored(time, status) ~ {MAIN}", "weibull"),
+    "cox": Case(f"censored(time, status) ~ {MAIN}", "cox", peer="pymc"),
+    "crossed": Case(f"y_crossed ~ {MAIN} + (1|Time)"),
+    "smooth": Case(f"y_smooth ~ {MAIN} + s(x)", "bernoulli", peer="pymc"),
+    "dirichlet": Case(OUTCOME, "dirichlet", peer="pymc"),
+    "sgb": Case(OUTCOME, "sgb", peer="pymc"),
+    "biobank": Case(
+        "visits ~ ilr + s(age) + s(bmi)",
+        "zero_inflated_negativebinomial",
+        biobank_data,
+        "pymc",
+        peer_patience=2.0,
+    ),
+}

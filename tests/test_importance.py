@@ -1,0 +1,205 @@
+"""R², its partition, and the optimal composition."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import multilevelcoda_pymc as mc
+from tests.support import PARTS, draws_of, fit, shared_csv, shared_json, short_fit, unsampled
+
+CASES = [
+    "biomass",
+    "biomass_ml",
+    "biomass_grouped",
+    "biomass_interaction",
+    "poisson",
+    "binomial",
+    "bernoulli",
+    "random_slope",
+    "sim4",
+    "context_raw",
+    "context_split",
+]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_partitions_track_the_refitted_ones(name):
+    case = shared_json("reference/glmmhp/models.json")[name]
+    data, expected = (
+        shared_csv(f"reference/glmmhp/{case['data']}"),
+        shared_csv("reference/glmmhp/partition.csv"),
+    )
+    if case["predictors_standardised"]:
+        columns = ["Year", "Temperature", "Precipitation", "SpeciesDiversity"]
+        data[columns] = (data[columns] - data[columns].mean()) / data[columns].std()
+    formula = re.sub(r"cbind\((\w+), (\w+)\)", r"p(\1, I(\1 + \2))", case["formula"])
+    m = short_fit(formula, data, "bernoulli" if name == "bernoulli" else case["family"], draws=1000)
+    for method, rows in expected[expected["case"] == name].groupby("type"):
+        ours = mc.partition_r2(
+            m, case.get("groups"), None if method == "gaussian" else method
+        ).summary()
+        ours = ours.set_index("predictor").loc[rows["predictor"]]
+        assert_allclose(
+            ours["individual"],
+            rows["individual"],
+            atol=0.015 if name == "biomass" else 0.02,
+            err_msg=method,
+        )
+
+
+@pytest.mark.parametrize(
+    ("case", "file", "family", "link"),
+    [
+        ("probit", "beetles_male", "bernoulli", "probit"),
+        ("cloglog", "beetles_male", "bernoulli", "cloglog"),
+        ("gamma", "sim300", "gamma", "log"),
+        ("negbin", "sim300", "negativebinomial", "log"),
+    ],
+)
+def test_r2_variants_match_mumin(case, file, family, link):
+    rows = shared_csv("reference/glmmhp/r2_other_families.csv").query("case == @case")
+    m = short_fit(rows["formula"].iloc[0], shared_csv(f"reference/glmmhp/{file}.csv"), family, link)
+    for row in rows.itertuples():
+        ours = mc.r2(m, row.type).summary()
+        assert (
+            np.abs(ours["mean"] - [row.r2_marginal, row.r2_conditional]) < 0.75 * ours["sd"]
+        ).all()
+
+
+def test_r2_follows_its_definition(days):
+    m = unsampled("Stress ~ Age + Time + (1 + Time|ID)", days)
+    fixed = (draws_of(m, "Age", "Time") @ days[["Age", "Time"]].to_numpy().T).var(1, ddof=1)
+    a, b, r, sigma = draws_of(
+        m, "sd(Intercept|ID)", "sd(Time|ID)", "cor(Intercept,Time|ID)", "sigma"
+    ).T
+    groups = a**2 + 2 * r * a * b * days["Time"].mean() + b**2 * (days["Time"] ** 2).mean()
+    assert_allclose(mc.r2(m).values, [fixed, fixed + groups] / (fixed + groups + sigma**2))
+
+
+def test_the_response_method_agrees_for_a_gaussian_model(example_fit):
+    assert_allclose(
+        mc.r2(example_fit, "response").summary()["mean"],
+        mc.r2(example_fit).summary()["mean"],
+        atol=0.02,
+    )
+
+
+def test_parts_add_up_in_every_draw(comp):
+    m = unsampled("Stress ~ bilr1 + bilr2 + wilr * Female + log(Age) + s(Time) + (1|ID)", comp)
+    exact, sampled = mc.partition_r2(m), mc.partition_r2(m, orderings=100)
+    summary, fractions = exact.summary().set_index("predictor"), exact.commonality()
+    assert set(summary.index) == {"bilr", "wilr", "Female", "log(Age)", "s(Time)", "wilr:Female"}
+    for result in (exact, sampled):
+        assert_allclose(result.values.sum(0), mc.r2(m).values[0])
+    members = fractions.assign(predictor=fractions["predictors"].str.split(", "))
+    shared_out = members.assign(share=members["mean"] / members["predictor"].str.len()).explode(
+        "predictor"
+    )
+    assert_allclose(
+        shared_out.groupby("predictor")["share"].sum()[summary.index], summary["individual"]
+    )
+    assert_allclose(
+        fractions.set_index("predictors")["mean"][summary.index], summary["unique"], atol=1e-12
+    )
+    assert (
+        np.abs(sampled.summary()["individual"] - exact.summary()["individual"])
+        < 4 * sampled.summary()["error"]
+    ).all()
+
+
+def test_a_single_level_partition_matches_least_squares():
+    data, expected = (
+        shared_csv("reference/glmmhp/biomass.csv"),
+        shared_csv("reference/glmmhp/biomass_lm_partition.csv"),
+    )
+    m = fit("Biomass ~ Year + Temperature + Precipitation + SpeciesDiversity", data)
+    assert_allclose(
+        mc.partition_r2(m).summary()["individual"],
+        expected.filter(regex="individual").iloc[:, -1],
+        atol=0.015,
+    )
+
+
+def test_the_partition_of_the_parts_does_not_matter(days, comp):
+    other = mc.complr(days, PARTS[::-1], "ID")
+    first, second = (
+        mc.partition_r2(fit("Stress ~ bilr + wilr + Age + (1|ID)", c)).summary()
+        for c in (comp, other)
+    )
+    assert_allclose(first["individual"], second["individual"], atol=0.003)
+
+
+BEST = np.array([460.0, 50, 55, 320, 555])
+
+
+@pytest.fixture(scope="module")
+def bowl():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        np.array([440, 55, 45, 310, 590]) * rng.lognormal(0, 0.25, (1500, 5)), columns=PARTS
+    )
+    frame["y"] = 5 * mc.simplex.aitchison_distance(frame, BEST) ** 2 + rng.normal(0, 0.5, 1500)
+    frame["other"] = -50 * mc.simplex.aitchison_distance(
+        frame[PARTS], BEST[[0, 2, 1, 3, 4]]
+    ) ** 2 + rng.normal(0, 5, 1500)
+    return mc.complr(frame, PARTS, total=1440)
+
+
+@pytest.mark.parametrize("curve", ["poly(ilr, 2)", "s(ilr)"])
+def test_an_interior_optimum_is_recovered(bowl, curve):
+    result = mc.optimal_composition(short_fit(f"y ~ {curve}", bowl))
+    summary = result.summary(0.999)
+    assert not result.on_boundary
+    assert_allclose(result.composition, BEST, rtol=0.05)
+    assert ((summary["lower"] < BEST) & (summary["upper"] > BEST)).all()
+    assert result.gain.summary()["mean"].item() == pytest.approx(
+        5 * mc.simplex.aitchison_distance(bowl.mean(), BEST) ** 2, rel=0.25
+    )
+
+
+def test_each_draws_optimum_is_its_quadratics_vertex(bowl):
+    m = short_fit("y ~ ilr + I(ilr**2)", bowl)
+    slopes, bends = (
+        draws_of(m, *(form.format(k) for k in range(1, 5))) for form in ("ilr{}", "I(ilr{}**2)")
+    )
+    vertices, summary = (
+        mc.simplex.ilr_inverse(-slopes / bends / 2, total=1440),
+        mc.optimal_composition(m).summary(),
+    )
+    assert (np.abs(summary["mean"] - vertices.mean(0)) < 0.2 * vertices.std(0)).all()
+    assert_allclose(summary["sd"], vertices.std(0), rtol=0.15)
+
+
+def test_bounds_and_several_outcomes(bowl):
+    m, other = (
+        short_fit("y ~ poly(ilr, 2)", bowl),
+        short_fit("other ~ poly(ilr, 2)", bowl, random_seed=2),
+    )
+    bounded = mc.optimal_composition(m, bounds={"TST": (520, None)})
+    assert bounded.limits == ("TST at its lowest",)
+    assert bounded.draws.sel(part="TST").min() >= 520 - 1e-9
+    both = mc.optimal_composition([m, other], ["min", "max"]).composition
+    assert both["WAKE"] == pytest.approx(both["MVPA"], rel=0.04)
+    with pytest.raises(mc.Error, match="No composition"):
+        mc.optimal_composition(m, bounds={"TST": (1400, None)})
+
+
+def test_a_linear_models_optimum_is_on_the_edge_of_the_data(bowl):
+    m = short_fit("y ~ ilr", bowl)
+    result, z = (
+        mc.optimal_composition(m, "max", support=0.8),
+        bowl.data.filter(regex="^ilr").to_numpy(),
+    )
+    covariance, slope, centred = (
+        np.cov(z.T),
+        draws_of(m, "ilr1", "ilr2", "ilr3", "ilr4").mean(0),
+        z - z.mean(0),
+    )
+    radius = np.quantile(np.sqrt((centred @ np.linalg.inv(covariance) * centred).sum(1)), 0.8)
+    expected = z.mean(0) + radius * covariance @ slope / np.sqrt(slope @ covariance @ slope)
+    assert result.limits == ("the edge of the data",)
+    assert result.boundary_probability > 0.95
+    assert_allclose(mc.simplex.ilr(result.composition), expected, atol=1e-3)

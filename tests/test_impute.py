@@ -1,0 +1,122 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import multilevelcoda_pymc as mc
+from tests.support import PARTS, WEARABLE_PARTS, fit, shared_csv, unsampled
+
+pytestmark = pytest.mark.filterwarnings("ignore:Filled in")
+LIMITS = {"vpa": 12, "mpa": 28}
+INPUTS = ["zeros_open", "zeros_closed", "missing_open", "missing_closed"]
+
+
+def zcomp(name):
+    return shared_csv(f"reference/zcomp/{name}.csv")
+
+
+def damaged(days, seed=0):
+    rng, parts = np.random.default_rng(seed), days[PARTS].astype(float)
+    gaps = rng.random(parts.shape) < 0.15
+    gaps[gaps[:, [0, 3, 4]].all(1)] = False
+    return days.assign(**parts.mask(parts < 25, 0).mask(gaps))
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_multiplicative_replacement_matches_r_where_r_is_possible(name):
+    data, expected = zcomp(name), zcomp(f"{name}_multRepl")
+    ours, possible = (
+        mc.impute(data, list(data), LIMITS, "multiplicative"),
+        expected.max(axis=1) < 1440,
+    )
+    assert_allclose(ours[possible], expected[possible], rtol=1e-8)
+    assert ours.gt(0).all(axis=None)
+    assert ours.lt(1000).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("name", "suffix"),
+    [
+        *((name, "") for name in INPUTS),
+        ("zeros_closed", "_converged"),
+        ("missing_open", "_converged"),
+    ],
+)
+def test_log_ratio_em_matches_the_corrected_reference(name, suffix):
+    data = zcomp(name)
+    ours = mc.impute(data, list(data), LIMITS, tolerance=1e-12 if suffix else 1e-4)
+    assert_allclose(ours, zcomp(f"{name}_lrEM_corrected{suffix}"), rtol=1e-8)
+
+
+def test_the_start_matters_only_to_the_tolerance():
+    data = zcomp("zeros_closed")
+    assert_allclose(
+        mc.impute(data, list(data), LIMITS),
+        zcomp("zeros_closed_lrEM_corrected_init_multRepl"),
+        rtol=1e-4,
+    )
+
+
+@settings(derandomize=True, max_examples=12, deadline=None)
+@given(st.integers(0, 1000), st.sampled_from(["lrem", "multiplicative"]))
+def test_zeros_and_gaps_in_every_part(seed, method):
+    data = damaged(mc.datasets.load("sleep_wake")[:300], seed)
+    before = data.copy()
+    filled, seen = mc.impute(data, PARTS, 25, method), data[PARTS] > 0
+    assert_frame_equal(data, before)
+    assert_frame_equal(filled.drop(columns=PARTS), data.drop(columns=PARTS))
+    assert_frame_equal(filled[PARTS][seen], data[PARTS][seen])
+    assert (filled[PARTS].gt(0) & filled[PARTS].le(1440)).all(axis=None)
+    assert filled[PARTS][data[PARTS] == 0].max(axis=None) < 25
+    proportions = mc.impute(data.assign(**data[PARTS] / 1440), PARTS, 25 / 1440, method)
+    assert_allclose(proportions[PARTS] * 1440, filled[PARTS], rtol=1e-7)
+
+
+def test_what_was_filled_is_reported(days):
+    data = damaged(days)
+    data.loc[data.index[0], PARTS] = np.nan
+    counts = {"zeros": (data["MVPA"] == 0).sum(), "missing": data["MVPA"].isna().sum() - 1}
+    with pytest.warns(
+        mc.DataWarning, match=f"MVPA: {counts['zeros']} zeros.*1 rows have no positive part"
+    ):
+        assert mc.impute(data, PARTS).attrs["imputed"]["MVPA"] == counts
+    patterns = mc.zero_patterns(data, PARTS).summary()
+    assert patterns.query("MVPA == 'zero'")["rows"].sum() == counts["zeros"]
+
+
+def test_hopeless_input_names_the_part(days):
+    with pytest.raises(mc.DataError, match="'MVPA' is above zero in only 4"):
+        mc.impute(days.assign(MVPA=days["MVPA"] * (np.arange(len(days)) < 4)), PARTS)
+    with pytest.raises(mc.Error, match="'WAKE' has zeros.*units"):
+        mc.impute(damaged(days)[PARTS] / 1440, PARTS, 25)
+
+
+def test_lifesnaps_has_no_complete_part():
+    days = shared_csv("data/lifesnaps_daily.csv").dropna(subset=WEARABLE_PARTS, how="all")
+    assert not (days[WEARABLE_PARTS] > 0).all().any()
+    assert mc.impute(days, WEARABLE_PARTS, 1)[WEARABLE_PARTS].stack().between(1e-6, 1440).all()
+
+
+def test_multiple_imputation_is_calibrated_and_pools(tmp_path):
+    rng, parts = np.random.default_rng(1), ["a", "b", "c"]
+    whole = pd.DataFrame(rng.lognormal(3, 0.6, (1500, 3)), columns=parts)
+    whole["y"] = mc.simplex.ilr(whole[parts]) @ [1, 0] + rng.normal(0, 0.4, 1500)
+    data = whole.assign(
+        a=whole["a"].mask(rng.random(1500) < 0.4), b=whole["b"].mask(whole["b"] < 10, 0)
+    )
+    frames = mc.impute(data, parts, 10, covariates=["y"], imputations=6, random_seed=0)
+    assert all(frame["b"][data["b"] == 0].max() < 10 for frame in frames)
+    assert np.log(frames[0]["a"] / frames[0]["c"]).std() == pytest.approx(0.6 * 2**0.5, rel=0.06)
+    fits = [fit("y ~ ilr", mc.complr(frame, parts, total=1)) for frame in frames]
+    mc.pool(fits).save(tmp_path / "pooled.nc")
+    pooled = mc.load(tmp_path / "pooled.nc")
+    slope = pooled.summary().loc["ilr1"]
+    assert abs(slope["mean"] - 1) < 3 * slope["sd"]
+    assert slope["sd"] > np.mean([m.summary().loc["ilr1", "sd"] for m in fits])
+    assert not pooled.problems()
+    assert mc.substitution(pooled, 0.01).draws.sizes["chain"] == 24
+    with pytest.raises(mc.Error, match="must share"):
+        mc.pool([fits[0], unsampled("y ~ ilr1", mc.complr(frames[1], parts, total=1))])

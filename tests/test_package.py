@@ -1,0 +1,76 @@
+"""The command line, and every example in the docstrings, the manual and the notebooks."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import subprocess
+import sys
+
+import nbclient
+import nbformat
+import pytest
+from typer.testing import CliRunner
+
+import multilevelcoda_pymc as mc
+from multilevelcoda_pymc.cli import app
+from tests.support import ROOT
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text()
+]
+
+
+def test_demo_prints_the_substitution_table():
+    result = CliRunner().invoke(app, ["demo"])
+    assert result.exit_code == 0
+    assert len(re.findall(r"-?\d\.\d\d \[-?\d\.\d\d, -?\d\.\d\d\]", result.stdout)) == 40
+
+
+def test_importing_loads_no_heavy_library():
+    script = (
+        "import sys, multilevelcoda_pymc.cli; sys.exit(bool({'pymc', 'pandas'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_public_interface():
+    import bambi
+
+    assert mc.Prior is bambi.Prior
+    assert issubclass(mc.Error, ValueError)
+    reference = (ROOT / "docs/api.md").read_text()
+    assert [
+        name for name in mc.__all__ if not (getattr(mc, name) and f"`{name}" in reference)
+    ] == []
+
+
+def test_docstring_examples():
+    modules = [
+        importlib.import_module(found.name)
+        for found in pkgutil.walk_packages(mc.__path__, f"{mc.__name__}.")
+    ]
+    results = [doctest.testmod(module) for module in modules]
+    assert sum(result.attempted for result in results) > 10
+    assert sum(result.failed for result in results) == 0
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source, names = "\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text())), {}
+    exec(compile(source, page.name, "exec"), names)
+    assert "mc" in names
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_notebooks_run(path, tmp_path):
+    notebook = nbclient.NotebookClient(
+        nbformat.read(path, 4), resources={"metadata": {"path": tmp_path}}
+    ).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)

@@ -1,0 +1,108 @@
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import multilevelcoda_pymc as mc
+from tests.support import PARTS, ROOT, unsampled
+
+
+@pytest.fixture
+def saved(comp, tmp_path):
+    unsampled("Stress ~ bilr + wilr + (1|ID)", comp).save(tmp_path / "fit.nc")
+    return tmp_path / "fit.nc"
+
+
+def test_a_new_process_gives_identical_results(example_fit, tmp_path):
+    example_fit.save(tmp_path / "fit.nc")
+    script = "import multilevelcoda_pymc as mc; print(mc.substitution(mc.load('fit.nc'), 5, 'clustermean').summary().to_csv())"
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert (
+        done.stdout.strip()
+        == mc.substitution(example_fit, 5, "clustermean").summary().to_csv().strip()
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        (
+            "Stress ~ bilr*`a/b` + poly(wilr, 2) + s(Age, by=`a/b`) + (1 + wilr1|ID); sigma ~ Female",
+            "t",
+        ),
+        ("ilr ~ scale(Age) + (1|ID)", "sgb"),
+        ("censored(Age, event=Female) ~ ilr", "cox"),
+        ("`a/b` ~ shares(TST, WAKE, SB)", "cumulative"),
+    ],
+)
+def test_everything_survives(days, tmp_path, formula, family):
+    days["a/b"] = np.array(["Größe", "Group A", "1"])[days["ID"] % 3]
+    m = unsampled(
+        formula, mc.complr(days.set_axis(days.index.astype(str)), PARTS, "ID"), family=family
+    )
+    mc.posterior_predictive(m)
+    m.save(tmp_path / "fit.nc")
+    again = mc.load(tmp_path / "fit.nc")
+    assert again.spec == m.spec
+    assert again.idata.equals(m.idata)
+    assert_frame_equal(again.data, m.data)
+    assert_allclose(again.predict(days[:5]).draws, m.predict(days[:5]).draws)
+
+
+def test_unused_columns_are_not_saved(saved):
+    assert "Age" not in mc.load(saved).data
+
+
+def test_format_1_still_opens():
+    m, expected = (
+        mc.load(ROOT / "tests/files/format_1.netcdf"),
+        pd.read_csv(ROOT / "tests/files/format_1.csv"),
+    )
+    assert_allclose(
+        mc.substitution(m, 5, "clustermean").summary()["mean"], expected["mean"], rtol=1e-8
+    )
+
+
+def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
+    def half_written(self, path, **_):
+        path.write_bytes(b"half")
+        raise OSError(28, "No space left on device")
+
+    m, before = mc.load(saved), saved.read_bytes()
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", half_written)
+    with pytest.raises(mc.FileError, match="No space"):
+        m.save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda f: f["posterior/sigma"].__setitem__((0, 0), 9.0), "checksum"),
+        (lambda f: f.__delitem__("model_rows"), "damaged"),
+        (lambda f: f.attrs.__setitem__("format_version", 2), "Upgrade"),
+        (lambda f: f.attrs.__delitem__("format"), "not written by Fit.save"),
+    ],
+)
+def test_files_are_checked(saved, damage, message):
+    with h5py.File(saved, "r+") as file:
+        damage(file)
+    with pytest.raises(mc.FileError, match=message):
+        mc.load(saved)
+
+
+def test_truncated_and_absent_files(saved):
+    saved.write_bytes(saved.read_bytes()[:5000])
+    with pytest.raises(mc.FileError, match="damaged"):
+        mc.load(saved)
+    with pytest.raises(mc.FileError, match="no file"):
+        mc.load(saved.with_name("other.nc"))
