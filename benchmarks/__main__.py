@@ -43,7 +43,10 @@ def measure(name, tool, timeout=None):
 
 
 def cell(result):
-    return f"{result['seconds']:.1f} s, {result['ess'] / result['seconds']:,.0f} ESS/s, {result['gigabytes']:.1f} GB"
+    return (
+        f"{result['seconds']:.1f} s, {result['ess'] / result['seconds']:,.0f} ESS/s, "
+        f"{result['gigabytes']:.1f} GB"
+    )
 
 
 def compare(name):

@@ -1,4 +1,4 @@
-"""The peers: Bambi, and non-centred PyMC models as a careful user would write them. Both use nutpie."""
+"""The peers, both on nutpie: Bambi, and non-centred PyMC as a careful user would write it."""
 
 import re
 

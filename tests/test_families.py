@@ -13,7 +13,7 @@ from tests.support import assert_recovers, draws_of, short_fit, specified, unsam
 N = 800
 rng = np.random.default_rng(0)
 BASE = pd.DataFrame({"x": rng.normal(size=N), "g": np.arange(N) % 40})
-ETA = 0.4 + 0.5 * BASE["x"].to_numpy() + rng.normal(0, 0.5, 40)[BASE["g"]]
+ETA = 0.4 + 0.5 * BASE["x"].to_numpy() + 0.5 * stats.zscore(rng.normal(size=40))[BASE["g"]]
 TRUTH = {"Intercept": 0.4, "x": 0.5, "sd(Intercept|g)": 0.5}
 CUTS = {"threshold(0|1)": -1.0, "threshold(1|2)": 0.2, "threshold(2|3)": 1.5}
 

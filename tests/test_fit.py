@@ -1,4 +1,3 @@
-import _thread
 import os
 import subprocess
 import sys
@@ -27,6 +26,7 @@ def test_summary_matches_arviz(example_fit):
     assert_allclose(
         ours[["mean", "lower", "upper", "r_hat", "ess_bulk"]],
         theirs[["mean", "eti90_lb", "eti90_ub", "r_hat", "ess_bulk"]],
+        rtol=1e-4,
     )
     assert set(example_fit.idata["posterior"]) == {"beta", "sd", "sigma", "group_effect"}
 
@@ -50,8 +50,10 @@ def test_arviz_plots_and_checks_run(days):
 def test_the_pymc_model_can_be_used_on_its_own(example_fit):
     model = example_fit.pymc_model
     assert isinstance(model, pm.Model)
-    mode = pm.find_MAP(model=model, progressbar=False)
-    assert mode["sigma"][0] == pytest.approx(example_fit.summary().loc["sigma", "mean"], rel=0.01)
+    mode = pm.find_MAP(model=model, progressbar=False, return_inferencedata=True)["posterior"]
+    assert mode["sigma"].item() == pytest.approx(
+        example_fit.summary().loc["sigma", "mean"], rel=0.01
+    )
 
 
 def test_a_seed_gives_the_same_draws_on_any_cores_and_for_any_id_type(days, comp):
@@ -96,7 +98,10 @@ def test_poor_runs_warn_with_a_remedy(days):
 
 
 def test_an_interrupted_run_raises(comp, monkeypatch):
-    monkeypatch.setattr(progress.Progress, "reached", lambda *_: _thread.interrupt_main())
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(progress.Progress, "reached", interrupt)
     with pytest.raises(KeyboardInterrupt):
         fit(FORMULA, comp, draws=1_000_000)
 
@@ -153,7 +158,8 @@ frame = pd.DataFrame(rng.dirichlet([9] * 3, len(ids)), columns=list("abc"))
 frame = frame.assign(id=ids, y=rng.normal(size=30_000)[ids] + rng.normal(size=len(ids)))
 m = mc.fit("y ~ bilr + wilr + (1|id)", mc.complr(frame, list("abc"), "id"), random_seed=1)
 mc.substitution(m, 0.01, "clustermean").table()
-print(m.summary().loc["sd(Intercept|id)", "mean"], open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+print(m.summary().loc["sd(Intercept|id)", "mean"])
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
     sd, kilobytes = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, check=True

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import polygamma
 
 import multilevelcoda_pymc as mc
 from tests.support import PARTS, draws_of, fit, shared_csv, shared_json, short_fit, unsampled
@@ -55,7 +56,6 @@ def test_partitions_track_the_refitted_ones(name):
     [
         ("probit", "beetles_male", "bernoulli", "probit"),
         ("cloglog", "beetles_male", "bernoulli", "cloglog"),
-        ("gamma", "sim300", "gamma", "log"),
         ("negbin", "sim300", "negativebinomial", "log"),
     ],
 )
@@ -67,6 +67,21 @@ def test_r2_variants_match_mumin(case, file, family, link):
         assert (
             np.abs(ours["mean"] - [row.r2_marginal, row.r2_conditional]) < 0.75 * ours["sd"]
         ).all()
+
+
+def test_gamma_r2_follows_the_formulas(days):
+    # The reference's lme4 fit gives half the group variance that a linear model of log y finds,
+    # so it is no oracle for this family.
+    m = unsampled("Age ~ Female + (1|Time)", days, family="gamma")
+    slope, sd, alpha = draws_of(m, "Female", "sd(Intercept|Time)", "alpha").T
+    fixed = slope**2 * days["Female"].var()
+    variants = {
+        "delta": 1 / alpha,
+        "lognormal": np.log1p(1 / alpha),
+        "trigamma": polygamma(1, alpha),
+    }
+    for method, own in variants.items():
+        assert_allclose(mc.r2(m, method).values[0], fixed / (fixed + sd**2 + own))
 
 
 def test_r2_follows_its_definition(days):

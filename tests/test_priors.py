@@ -57,7 +57,7 @@ def test_the_narrowest_name_wins(comp):
         ("age", mc.Prior("Normal", mu=0, sigma=1), "Did you mean 'Age'"),
         ("Age", mc.Prior("Normall", mu=0, sigma=1), "Did you mean 'Normal'"),
         ("Age", mc.Prior("Normal", mu=0, sigma=-1), "Check its arguments"),
-        ("Age", mc.Prior("Normal", mu=0, sd=1), "Check its arguments"),
+        ("Age", mc.Prior("Normal", mu=0, sd=1), "no argument 'sd'"),
         ("Age", "normal(0, 1)", "mc.Prior"),
         ("sigma", mc.Prior("Normal", mu=0, sigma=1), "HalfNormal"),
         ("sigma", 0, "between 0"),

@@ -43,6 +43,7 @@ def test_the_papers_tables_and_loo(paper):
     assert_allclose(pivots["upper"] - pivots["lower"], widths, rtol=0.2)
     table_4 = [4, 1, 1, 1, -3, -3, -2, -2, -1, 3, 0, 1, -1, 3, 0, 0, -1, 3, -1, 0]
     table_4 += [4, -1, -1, 0, -3, -4, -4, -3, 1, 4, 0, 0, 1, 5, 0, 0, 0, 4, 0, -1]
+    table_4[35] = 1  # SB to LPA is printed as 0.00, but R's own rerun gives 0.0061.
     moves = mc.substitution(m, 10).summary()
     assert (np.abs(moves["mean"] - np.array(table_4) / 100) < 0.005 + 0.25 * moves["sd"]).all()
     loo = mc.loo(m)

@@ -21,7 +21,10 @@ def saved(comp, tmp_path):
 
 def test_a_new_process_gives_identical_results(example_fit, tmp_path):
     example_fit.save(tmp_path / "fit.nc")
-    script = "import multilevelcoda_pymc as mc; print(mc.substitution(mc.load('fit.nc'), 5, 'clustermean').summary().to_csv())"
+    script = (
+        "import multilevelcoda_pymc as mc; print(mc.substitution(mc.load('fit.nc'), 5, "
+        "'clustermean').summary().to_csv())"
+    )
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
     )
@@ -35,7 +38,8 @@ def test_a_new_process_gives_identical_results(example_fit, tmp_path):
     ("formula", "family"),
     [
         (
-            "Stress ~ bilr*`a/b` + poly(wilr, 2) + s(Age, by=`a/b`) + (1 + wilr1|ID); sigma ~ Female",
+            "Stress ~ bilr*`a/b` + poly(wilr, 2) + s(Age, by=`a/b`) + (1 + wilr1|ID); sigma ~ "
+            "Female",
             "t",
         ),
         ("ilr ~ scale(Age) + (1|ID)", "sgb"),

@@ -33,7 +33,10 @@ class BayesFactor:
         return pd.DataFrame({"bf": [self.bf], "log_bf": self.log_bf, "error": self.error})
 
     def __repr__(self) -> str:
-        return f"Bayes factor for the first model over the second: {self.bf:.3g} (log {self.log_bf:.3f} ± {self.error:.3f})"
+        return (
+            f"Bayes factor for the first model over the second: {self.bf:.3g} (log "
+            f"{self.log_bf:.3f} ± {self.error:.3f})"
+        )
 
 
 def bayes_factor(
@@ -70,7 +73,8 @@ def _common_defaults(m1: Fit, m0: Fit) -> dict[str, PriorSpec]:
     common = [name for name in defaults[0] if alike and name in defaults[1]]
     if tested := [name for names in defaults for name in names if name not in common]:
         raise Error(
-            f"A Bayes factor depends on the priors of what it tests, and {listing(dict.fromkeys(tested))} "
+            "A Bayes factor depends on the priors of what it tests, and "
+            f"{listing(dict.fromkeys(tested))} "
             "have vague defaults. Refit with priors that describe plausible values, such as "
             f"priors={{{tested[0]!r}: mc.Prior(...)}}."
         )

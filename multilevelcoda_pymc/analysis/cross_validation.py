@@ -89,7 +89,7 @@ def kfold(
     labels = pd.RangeIndex(rows) if members is None else members.categories
     elpd, optimism = group_sums(np.array([held_out, in_sample - held_out]), units, len(labels))
     totals = _totals(_labelled(elpd, labels, ids), optimism, surface.count)
-    return ELPDDataLOOKFold(**totals, warning=bool(troubled), good_k=None, n_folds=k)
+    return ELPDDataLOOKFold(**totals | {"good_k": None}, warning=bool(troubled), n_folds=k)
 
 
 def compare(
@@ -134,7 +134,8 @@ def check_comparable(fits: Mapping[str, Fit]) -> None:
         if not same:
             raise Error(
                 f"{first!r} ({len(a.data):,} rows) and {second!r} ({len(b.data):,} rows) were not "
-                "fitted to the same outcome values and weights. Drop incomplete rows before fitting "
+                "fitted to the same outcome values and weights. Drop incomplete rows before "
+                "fitting "
                 "both, and use a family (lognormal) instead of transforming the outcome."
             )
         if a.layout.family.is_discrete != b.layout.family.is_discrete or (
@@ -142,7 +143,8 @@ def check_comparable(fits: Mapping[str, Fit]) -> None:
             and (a.problem.outcome.y == 0).any()
         ):
             raise Error(
-                f"One of {first!r} and {second!r} gives probabilities and the other densities, which cannot be compared. Use predictive checks."
+                f"One of {first!r} and {second!r} gives probabilities and the other densities, "
+                "which cannot be compared. Use predictive checks."
             )
 
 
@@ -165,7 +167,8 @@ def _cluster_ids(m: Fit, by: Any) -> tuple[str, ...]:
         if names in (ids, ids[-1:], (":".join(ids),), ("cluster",)):
             return ids
     raise Error(
-        f"by={by!r} is not a grouping of the model. Choose from {listing(dict.fromkeys(map(':'.join, known))) or 'none'}."
+        f"by={by!r} is not a grouping of the model. Choose from "
+        f"{listing(dict.fromkeys(map(':'.join, known))) or 'none'}."
     )
 
 

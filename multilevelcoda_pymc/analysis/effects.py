@@ -229,6 +229,7 @@ def _warn_of_impossible_moves(keys: pd.DataFrame, feasible: Array) -> None:
         warn(
             f"{(feasible < 1).sum():,} of {len(keys):,} moves would use up a part for some or all "
             f"references (worst: {worst}). Estimates cover those who can make the move, whose "
-            "share is in the 'feasible' column, and are NaN where nobody can. Smaller moves avoid this.",
+            "share is in the 'feasible' column, and are NaN where nobody can. Smaller moves "
+            "avoid this.",
             FeasibilityWarning,
         )

@@ -46,7 +46,8 @@ def from_bambi(model: Any, idata: xr.DataTree, comp: Composition) -> Surface:
         or any(links[n] != expected[n] or links[n] not in LINKS for n in links)
     ):
         raise Error(
-            "from_bambi does not support this model's response, links or HSGP terms. Fit it with mc.fit."
+            "from_bambi does not support this model's response, links or HSGP terms. Fit it with "
+            "mc.fit."
         )
     terms = [t for c in components.values() for t in c.terms.values()]
     grouped = [t.term for c in components.values() for t in c.group_specific_terms.values()]

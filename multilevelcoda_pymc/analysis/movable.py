@@ -142,7 +142,7 @@ def movable(surface: Surface, composition: str | None) -> Movable:
             "shares(...) to the formula; for a compositional outcome, use marginal_means."
         )
     names = [option.name or "ilr" for option in found]
-    if composition is None and len(found) > 1:
+    if composition is None and len(found) > 1 and found[0].name:  # An unnamed one is the main one.
         raise Error(
             f"The model has several compositions. Pass composition= one of {listing(names)}."
         )

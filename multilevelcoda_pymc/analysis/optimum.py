@@ -43,7 +43,7 @@ class Optimum(Estimates):
     region: Region
     improvement: Callable[[Array], Array]  # (count, parts) amounts to (count, draws) gains
 
-    def plot(self, parts: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":  # type: ignore[override]
+    def plot(self, parts: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """The expected gain over three parts, with the others held at the optimum."""
         from multilevelcoda_pymc.plots.importance import plot_response_surface
 
@@ -57,7 +57,8 @@ class Optimum(Estimates):
             else "inside the region searched"
         )
         return (
-            f"{self.gain.quantity}: {gain['mean']:.3g} [{gain['lower']:.3g}, {gain['upper']:.3g}]. The optimum is {place}; "
+            f"{self.gain.quantity}: {gain['mean']:.3g} [{gain['lower']:.3g}, "
+            f"{gain['upper']:.3g}]. The optimum is {place}; "
             f"{self.boundary_probability:.0%} of draws put it on the boundary. Intervals are 95%."
         )
 
@@ -75,7 +76,7 @@ def optimal_composition(
     support: float = 0.95,
     random_seed: Seed = 0,
 ) -> Optimum:
-    """The composition that minimises or maximises the expected outcome, where the data have support.
+    """The composition with the best expected outcome, among those that the data support.
 
     Parameters
     ----------
@@ -117,7 +118,8 @@ def optimal_composition(
         > 1
     ):
         raise Error(
-            "The fits must have the same parts, in the same order, the same total and as many draws."
+            "The fits must have the same parts, in the same order, the same total and as many "
+            "draws."
         )
     chosen = each[0].chosen_levels(level)[0]
     several = len(surfaces) > 1
@@ -155,7 +157,11 @@ def optimal_composition(
         name for name, margin in zip(names, region.margins(best), strict=True) if margin < _EDGE
     )
     verb = "Gain" if several else "Rise" if goals[0] == "max" else "Fall"
-    quantity = f"{verb} in {'weighted SDs of the outcomes' if several else outcome or expected_name(first)} from the mean composition"
+    quantity = (
+        f"{verb} in "
+        f"{'weighted SDs of the outcomes' if several else outcome or expected_name(first)} from "
+        "the mean composition"
+    )
     return Optimum(
         pd.DataFrame({"part": parts}),
         region.amounts(own_best).T,

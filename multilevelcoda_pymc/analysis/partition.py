@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 MAX_EXACT = 12
 MAX_EXACT_WITH_REFITS = 8
 
-type Subsets = Callable[[int], Array]  # a bit mask of predictors to the draws of their R²
+# A bit mask of predictors to the draws of their R², followed by its point estimate.
+type Subsets = Callable[[int], Array]
 
 
 @dataclass(eq=False, repr=False)
@@ -74,8 +75,9 @@ def partition_r2(
 ) -> R2Partition:
     """Split the marginal R² among the predictors, as glmm.hp does, with posterior intervals.
 
-    A predictor's `individual` R² is its gain averaged over all orders of entry; `unique` is its gain
-    when entered last, and `shared` the rest.
+    A predictor's `individual` R² is its gain averaged over all orders of entry; `unique` is its
+    gain when entered last, and `shared` the rest. These are posterior means for a Gaussian
+    model, and otherwise come from refits at the mode; `mean` is always the posterior mean.
 
     Parameters
     ----------
@@ -91,7 +93,8 @@ def partition_r2(
     method = chosen_method(checked_fit(m), method)
     if method == "response" or m.layout.family.is_vector:
         raise Error(
-            "partition_r2 needs one gaussian, lognormal, bernoulli, binomial, cumulative, poisson, negativebinomial or gamma outcome, with its usual link and one formula."
+            "partition_r2 needs one gaussian, lognormal, bernoulli, binomial, cumulative, "
+            "poisson, negativebinomial or gamma outcome, with its usual link and one formula."
         )
     players, draws = _players(m, groups or {}), m.arrays()
     size, with_refits = len(players), method != "residual"
@@ -108,23 +111,19 @@ def partition_r2(
         individual, extra["error"] = _sampled(
             value if with_refits else value.__wrapped__, size, count // 2, generator(random_seed)
         )
-    unique = np.array([(value(everyone) - value(everyone ^ 1 << k)).mean() for k in range(size)])
-    mean = individual.mean(1)
+    unique = np.array([(value(everyone) - value(everyone ^ 1 << k))[-1] for k in range(size)])
+    point = individual[:, -1]
     extra = {
         "unique": unique,
-        "shared": mean - unique,
-        "individual": mean,
-        "percent": 100 * mean / mean.sum(),
+        "shared": point - unique,
+        "individual": point,
+        "percent": 100 * point / point.sum(),
     } | extra
-    return R2Partition(
+    keys, subsets = (
         pd.DataFrame({"predictor": list(players)}),
-        individual,
-        draws.chains,
-        "Individual R²",
-        0.0,
-        extra,
-        table,
+        None if table is None else table[:, :-1],
     )
+    return R2Partition(keys, individual[:, :-1], draws.chains, "Individual R²", 0.0, extra, subsets)
 
 
 def _players(m: Fit, groups: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
@@ -150,7 +149,8 @@ def _players(m: Fit, groups: Mapping[str, Sequence[str]]) -> dict[str, set[str]]
         for member in column_names(members, "groups") or ("",):
             if member not in players:
                 raise Error(
-                    f"{member!r} in group {name!r} is not a predictor, or is in two groups. {nearest(member, players)}"
+                    f"{member!r} in group {name!r} is not a predictor, or is in two groups. "
+                    f"{nearest(member, players)}"
                 )
             merged.setdefault(name, set()).update(players.pop(member))
     if clash := set(merged) & set(players):
@@ -167,6 +167,7 @@ def _subset_values(
     families other than the Gaussian it is shifted to agree with a refit at the posterior mode.
     """
     fixed, groups, rest = variances.of(draws)
+    marginal, everything = fixed / (fixed + groups + rest), frozenset().union(*players)
     predictor = m.layout.design.predictors[0]
     owners = np.array(
         [term.name for term in (*predictor.terms, *predictor.smooths) for _ in term.labels]
@@ -184,22 +185,25 @@ def _subset_values(
         own = variances.of(variances.refit(terms))
         return float((own[0] / sum(own))[0])
 
-    def value(mask: int) -> Array:
-        terms = frozenset(term for k, own in enumerate(players) if mask >> k & 1 for term in own)
-        if mask in (0, 2 ** len(players) - 1):
-            return fixed / (fixed + groups + rest) * bool(mask)
+    def share(terms: frozenset[str]) -> Array:
         kept = np.isin(owners, list(terms)) | (np.arange(len(owners)) == 0)
         projection = (
             np.linalg.lstsq(unit[np.ix_(kept, kept)], unit[kept], rcond=1e-11)[0]
             * sizes
             / sizes[kept, None]
         )
-        share = (((variances.root[:, kept] @ projection) @ coefficients) ** 2).sum(0) / fixed
+        return (((variances.root[:, kept] @ projection) @ coefficients) ** 2).sum(0) / fixed
+
+    def value(mask: int) -> Array:
+        terms = frozenset(term for k, own in enumerate(players) if mask >> k & 1 for term in own)
+        if not terms:
+            return np.zeros(len(fixed) + 1)
+        shares = np.ones(len(fixed)) if terms == everything else share(terms)
         if with_refits:
-            share += refitted(terms) / refitted(frozenset().union(*players)) - np.average(
-                share, weights=fixed
-            )
-        return share * fixed / (fixed + groups + rest)
+            shares += refitted(terms) / refitted(everything) - np.average(shares, weights=marginal)
+        return np.append(
+            shares * marginal, refitted(terms) if with_refits else (shares * marginal).mean()
+        )
 
     return value
 
@@ -244,5 +248,5 @@ def _sampled(
             masks = np.cumsum([0, *(1 << int(k) for k in direction)], dtype=object)
             gains[direction] += np.diff([value(mask) for mask in masks], axis=0) / 2
         total += gains
-        means.append(gains.mean(1))
+        means.append(gains[:, -1])
     return total / pairs, np.std(means, axis=0, ddof=1) / np.sqrt(pairs)

@@ -30,7 +30,7 @@ def pivot_coord(
     contrast: str = "difference",
     standardize: bool = False,
 ) -> Estimates:
-    """The effect of one unit of each part's first pivot coordinate, √((D−1)/D) · log(part / others).
+    """The effect of a unit of each part's pivot coordinate, √((D−1)/D) · log(part / others).
 
     For a model linear in the coordinates this is a rotation of the draws, exact for any partition.
     With interactions or curves it is the slope at the grand mean, or at `at`. The other arguments

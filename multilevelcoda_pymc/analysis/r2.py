@@ -1,7 +1,8 @@
 """`r2`: the variance that a model explains, without and with its group effects."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from multilevelcoda_pymc.prediction.rows import RowEvaluator
 from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
 
 _LATENT_VARIANCE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
-_LOG_LINK_VARIANCE = {
+_LOG_LINK_VARIANCE: dict[str, Callable[[Any], Any]] = {
     "lognormal": np.log1p,
     "delta": lambda c: c,
     "trigamma": lambda c: special.polygamma(1, 1 / c),
@@ -27,7 +28,7 @@ _LOG_LINK_VARIANCE = {
 
 
 def r2(m: Fit, method: str | None = None) -> Estimates:
-    """Marginal R² (fixed terms) and conditional R² (with group effects), by Nakagawa and Schielzeth.
+    """Marginal R² (fixed terms) and conditional R² (with group effects), as in Nakagawa.
 
     `method` sets the distribution's own variance: "theoretical" (default) or "delta" for binary and
     binomial outcomes; "lognormal" (default), "delta" or "trigamma" under a log link. "response",
@@ -64,7 +65,7 @@ def chosen_method(m: Fit, method: str | None) -> str:
 
 @dataclass
 class LinkVariances:
-    """The variances of the fixed terms, the group effects and the distribution, on the link scale."""
+    """The link-scale variances of the fixed terms, the group effects and the distribution."""
 
     m: Fit
     method: str

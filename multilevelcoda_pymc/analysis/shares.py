@@ -37,10 +37,11 @@ def share_effects(
     found = effects(
         surface, parts, moves, lambda _: steps, question, comparison(surface, "link", contrast)
     )
-    quantity = f"{found['quantity']}, against {reference}"
-    return Estimates(
-        **found | {"keys": found["keys"].drop(columns="level"), "extra": {}, "quantity": quantity}
+    keys, quantity = (
+        found["keys"].drop(columns="level"),
+        f"{found['quantity']}, against {reference}",
     )
+    return Estimates(keys, found["values"], surface.chains, quantity, found["null"])
 
 
 def shares_of(surface: Surface, composition: str | None) -> Movable:

@@ -54,7 +54,8 @@ class Substitution(Estimates):
         )
         if not rows.any():
             raise Error(
-                f"Pass table(delta=…) one of the deltas computed: {listing(pd.unique(deltas).tolist())}."
+                "Pass table(delta=…) one of the deltas computed: "
+                f"{listing(pd.unique(deltas).tolist())}."
             )
         chosen = replace(
             self,

@@ -72,7 +72,7 @@ def supported_region(
     share: float,
     bounds: Mapping[str, Any] | None,
 ) -> Region:
-    """The ellipsoid that holds `share` of the level's variation, cut to each part's observed range."""
+    """The ellipsoid holding `share` of the level's compositions, cut to the parts' ranges."""
     check_probability("support", share)
     if parts.recipe is None:
         raise Error("The optimum is searched in log-ratios. For shares, see share_effects.")

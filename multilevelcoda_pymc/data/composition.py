@@ -80,7 +80,7 @@ class Composition:
         return describe.description(self.data, self.recipe(composition), by)
 
     def outliers(self, quantile: float = 0.975, composition: str | None = None) -> pd.DataFrame:
-        """Robust Mahalanobis distances of each cluster and each row, flagged beyond a χ² quantile."""
+        """Robust Mahalanobis distances of clusters and rows, flagged beyond a χ² quantile."""
         recipe = self.recipe(composition)
         return find_outliers(describe.complete_rows(self.data, recipe), recipe, quantile)
 
@@ -92,7 +92,7 @@ class Composition:
         composition: str | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> "Figure":
-        """A "ternary" plot, geometric-mean "bars", a "variation" heat map or an "outliers" Q–Q plot.
+        """A "ternary" plot, geometric-mean "bars", "variation" heat map or "outliers" Q–Q.
 
         `parts` gives the ternary plot's corners: three parts, lists of parts to add, or a dict of
         named sums. `by` splits the first two kinds by a column.

@@ -102,13 +102,13 @@ def variation(rows: pd.DataFrame, recipe: Coordinates, level: str) -> pd.DataFra
 
 
 def intraclass_correlations(rows: pd.DataFrame, recipe: Coordinates) -> pd.DataFrame:
-    """Each level's share of each centred log part's variance, by the nested analysis of variance."""
+    """Each level's share of each centred log part's variance, by nested ANOVA."""
     logs, count = centred_logs(rows, recipe, "aggregate").T, len(rows)
     nested = [clusters(rows, recipe.idvars[: k + 1]).codes for k in range(len(recipe.idvars))]
     codes = [np.zeros(count, int), *nested, np.arange(count)]
     sizes = [np.bincount(own)[own] for own in codes]
     squares = [
-        (group_sums(logs, own, own.max() + 1) ** 2 / np.bincount(own)).sum(1) for own in codes
+        (group_sums(logs, own, int(own.max()) + 1) ** 2 / np.bincount(own)).sum(1) for own in codes
     ]
     # How much each level's variance adds to each expected sum of squares.
     expected = np.array(

@@ -228,7 +228,8 @@ def _report(names: Sequence[str], gaps: _Gaps, left: int, method: str) -> dict[s
     )
     if left:
         sentences.append(
-            f"{left:,} rows have no positive part and were left as they are; drop them with .dropna(subset=parts)."
+            f"{left:,} rows have no positive part and were left as they are; drop them with "
+            ".dropna(subset=parts)."
         )
     if sentences:
         warn(" ".join(sentences), DataWarning)

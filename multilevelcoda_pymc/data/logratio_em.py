@@ -17,14 +17,14 @@ _GIBBS_SWEEPS = 10
 
 @dataclass(frozen=True)
 class Normal:
-    """Of the log-ratios to one part, which itself has mean and variance zero, and the covariates."""
+    """Of the log-ratios to one part (whose own entries are zero), and of the covariates."""
 
     mean: Array
     covariance: Array
 
 
 class LogRatioModel:
-    """`logs` is NaN where unobserved, and `limits` is finite where the value is known to be below it."""
+    """`logs` is NaN where unobserved, and `limits` is finite where the value lies below it."""
 
     def __init__(self, logs: Array, limits: Array, parts: int) -> None:
         self.logs, self.limits, self.parts = logs, limits, parts

@@ -37,7 +37,8 @@ def find_outliers(rows: pd.DataFrame, recipe: Coordinates, quantile: float) -> p
             distance[informative] = np.sqrt(_robust_squares(points[informative]))
         except np.linalg.LinAlgError:
             warn(
-                f"The {level} level has too few distinct values to judge outliers by, so its distances are NaN.",
+                f"The {level} level has too few distinct values to judge outliers by, so its "
+                "distances are NaN.",
                 DataWarning,
             )
         ids = (

@@ -50,12 +50,12 @@ def lag(
     )
     wanted = [recipe for recipe in recipes if set(names) & set(recipe.keywords())]
     plain = [name for name in names if not any(name in recipe.keywords() for recipe in wanted)]
-    for period in periods if np.iterable(periods) else [periods]:  # type: ignore[union-attr]
+    for period in periods if np.iterable(periods) else [periods]:
         check_count("periods", period, -(10**6), 10**6)
         if period == 0:
             raise Error("periods cannot be 0. Use 1 for the day before, or -1 for the day after.")
         source = index.get_indexer(pd.MultiIndex.from_arrays([codes, moments - period]))
-        suffix = f"lag{period}" if period > 0 else f"lead{-period}"  # type: ignore[operator]
+        suffix = f"lag{period}" if period > 0 else f"lead{-period}"
         moved = dict.fromkeys([*plain, *(part for recipe in wanted for part in recipe.parts)])
         frame = _extended(
             frame, {f"{name}_{suffix}": _taken(column(frame, name), source) for name in moved}

@@ -136,8 +136,8 @@ class SGB(SimplexContinuous):
         shares = np.asarray(u, dtype=float)
         if shares.shape[-1:] != p.shape[-1:] or (shares <= 0).any():
             raise Error("Give a positive share, or NaN, for each part.")
-        arrays = (np.moveaxis(x, -1, 0) for x in np.broadcast_arrays(shares, a, np.log(b), p))
-        return np.moveaxis(completed(*arrays), 0, -1)
+        u, a, b, p = (np.moveaxis(x, -1, 0) for x in np.broadcast_arrays(shares, a, b, p))
+        return np.moveaxis(completed(u, a, np.log(b), p), 0, -1)
 
     @staticmethod
     def ratio_moment(a: Any, b: Any, p: Any, powers: Any) -> Array:

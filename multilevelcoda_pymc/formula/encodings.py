@@ -2,6 +2,7 @@
 
 from functools import reduce
 from itertools import combinations_with_replacement
+from math import prod
 
 import msgspec
 import numpy as np
@@ -56,7 +57,7 @@ class Polynomial(_Encoding, frozen=True):
             for x, centre in zip(self.values(columns), self.centres, strict=True)
         ]
         products = [
-            reduce(np.multiply, factors, 1.0)
+            prod(factors, start=np.ones(()))
             for degree in range(self.degree + 1)
             for factors in combinations_with_replacement(scaled, degree)
         ]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
@@ -69,13 +68,16 @@ def _constraint(term: Term, predictor: Predictor) -> Array:
         else np.eye(len(factor.labels))
         for factor in term.factors
     ]
-    return reduce(np.kron, pieces, np.ones((1, 1)))
+    constraint: Array = np.ones((1, 1))
+    for piece in pieces:
+        constraint = np.kron(constraint, piece)
+    return constraint
 
 
 def _refuse_dependence(triangle: Array, sizes: Array, labels: Sequence[str]) -> None:
-    for k in np.flatnonzero(np.abs(np.diag(triangle)) <= _DEPENDENT * sizes)[:1]:
+    for k in np.flatnonzero(np.abs(np.diag(triangle)) <= _DEPENDENT * sizes)[:1].tolist():
         weights = np.abs(solve_triangular(triangle[:k, :k], triangle[:k, k])) * sizes[:k]
-        involved = [labels[j] for j in np.flatnonzero(weights > 1e-4 * sizes[k])]
+        involved = [labels[j] for j in np.flatnonzero(weights > 1e-4 * sizes[k]).tolist()]
         if not set(involved) - {"Intercept"}:
             raise FormulaError(
                 f"The column {labels[k]!r} does not vary in the rows used, so its effect cannot "

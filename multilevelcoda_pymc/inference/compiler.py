@@ -4,11 +4,13 @@ The function reads its arrays through a table of addresses and shapes, so one co
 It is found by a fingerprint of the graph, before any gradient is taken or rewrite is run.
 """
 
+import gc
 import hashlib
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numba
@@ -21,12 +23,14 @@ from pytensor.graph import rewrite_graph
 from pytensor.graph.basic import Constant
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import toposort
-from pytensor.link.numba.cache import compile_numba_function_src, hash_from_pickle_dump
+from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.model.batched import helper
 from multilevelcoda_pymc.model.ops import KernelOp, kernel_fingerprint
+
+MAX_INLINED_ARGUMENTS = 30  # Python passes more as a tuple, which Numba cannot inline.
 
 _compiled: dict[str, Any] = {}
 
@@ -48,6 +52,18 @@ def store(values: Array, address: int) -> int:
     for k, value in enumerate(values.flat):
         target[k] = value
     return address + 8 * values.size
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes millions of objects, and Python's cycle collector keeps rescanning them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def table_of(arrays: Sequence[Array | None]) -> Array:
@@ -74,8 +90,7 @@ def fingerprint(inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
     def reference(variable: Any) -> str:
         if not isinstance(variable, Constant):
             return position[variable]
-        values = np.asarray(variable.data)
-        return f"{variable.type!r}{values.tolist() if values.size < 99 else hash_from_pickle_dump(values.tobytes())}"
+        return f"{variable.type!r}{np.asarray(variable.data).tolist()}"
 
     for number, node in enumerate(toposort(outputs, blockers=inputs)):
         arguments = [reference(variable) for variable in node.inputs]
@@ -120,7 +135,8 @@ def compile_callback(
         function = compile_numba_function_src(source, "callback", names, cache_key=key)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", numba.NumbaPerformanceWarning)
-            _compiled[key] = numba.cfunc(signature, cache=True, error_model="numpy")(function)
+            cache = pytensor.config.numba__cache
+            _compiled[key] = numba.cfunc(signature, cache=cache, error_model="numpy")(function)
     return _compiled[key]
 
 
@@ -161,9 +177,10 @@ def _numba_function(inputs: list[Any], outputs: list[Any]) -> Any:
     borrowed = [pytensor.Out(output, borrow=True) for output in replaced]
     function = pytensor.function(plain, borrowed, mode="NUMBA", on_unused_input="ignore")
     jitted, key = numba_funcify_and_cache_key(function.maker.fgraph)
-    # Every level of calls makes LLVM optimise the whole graph again, so inline it if Numba can:
-    # not with over 30 arguments, nor when an operation falls back on Python and so has no key.
-    return numba.njit(inline="always")(jitted.py_func) if key and len(inputs) <= 30 else jitted
+    # Every level of calls makes LLVM optimise the whole graph again, so inline it if Numba can.
+    # It cannot when an operation falls back on Python, which shows as a missing key.
+    inlines = key and len(inputs) <= MAX_INLINED_ARGUMENTS
+    return numba.njit(inline="always")(jitted.py_func) if inlines else jitted
 
 
 def _describe(op: Any) -> str:

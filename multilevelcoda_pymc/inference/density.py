@@ -13,6 +13,7 @@ from pytensor.graph.traversal import graph_inputs
 
 from multilevelcoda_pymc.arrays import Array, blocks, threaded
 from multilevelcoda_pymc.inference.compiler import (
+    MAX_INLINED_ARGUMENTS,
     compile_callback,
     table_of,
     table_readers,
@@ -29,9 +30,10 @@ def callback(size, position, gradient, logp, words):
     shift = carray(pointer(table[0]), table[1], np.float64)
     matrix = carray(pointer(table[2]), (table[3], table[4]), np.float64)
     cuts = carray(pointer(table[5]), table[6], np.int64)
+    x = unwhiten(carray(pointer(position), size, np.float64), shift, matrix)
+    {views}
+    arguments = ({names},)
     try:
-        x = unwhiten(carray(pointer(position), size, np.float64), shift, matrix)
-        {views}
         out = graph({arguments})
         at = gradient
         {stores}
@@ -170,7 +172,8 @@ class Density:
         source = _SOURCE.format(
             length=end + len(self.shapes),
             views="; ".join(f"{name} = {view}" for name, view in views.items()),
-            arguments=", ".join(views),
+            names=", ".join(views),
+            arguments=", ".join(views) if len(views) <= MAX_INLINED_ARGUMENTS else "*arguments",
             stores="; ".join(stores),
         )
         key = [*values, *data], [logp, *wanted, *offsets, pt.constant(model.check_bounds)]

@@ -148,11 +148,13 @@ class Fit:
         rows = f"{len(self.data):,} rows"
         if spec.dropped_rows:
             rows += f" ({spec.dropped_rows:,} dropped for missing values)"
-        groups = {b.name: sizes[f"{b.variable}_level"] for b in self.layout.blocks if not b.columns}
+        for block in self.layout.blocks:
+            if block.grouping is not None:
+                rows += f", {sizes[f'{block.variable}_level']:,} levels of {block.name}"
         lines = [
             f"Formula: {self.formula}",
             f"Family:  {spec.family} ({spec.link} link)",
-            f"Data:    {', '.join([rows, *(f'{n:,} levels of {name}' for name, n in groups.items())])}",
+            f"Data:    {rows}",
             f"Draws:   {sizes['chain']} chains × {sizes['draw']:,}; 95% intervals",
         ]
         if spec.imputations > 1:

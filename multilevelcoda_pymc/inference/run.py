@@ -9,6 +9,7 @@ import xarray as xr
 from multilevelcoda_pymc.arrays import Seed, generator, single_threaded_blas
 from multilevelcoda_pymc.errors import ConvergenceWarning, check_count, warn
 from multilevelcoda_pymc.families.family import Family, prior
+from multilevelcoda_pymc.inference.compiler import collector_paused
 from multilevelcoda_pymc.inference.density import Density
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.inference.laplace import standardise
@@ -95,7 +96,7 @@ def sample_posterior(
 ) -> Fit:
     """Sample a checked model. Convergence is left for the caller to report."""
     settings = spec.settings
-    with progress(progressbar) as shown, single_threaded_blas():
+    with progress(progressbar) as shown, single_threaded_blas(), collector_paused():
         density = standardised_density(spec, problem, shown)
         run = sample(density, settings, cores, shown)
         shown.stage("Collecting draws")
@@ -116,7 +117,7 @@ def sample_posterior(
 
 
 def approximate_fit(spec: Specification, problem: Problem, terms: Collection[str]) -> Draws:
-    """The Laplace approximation's mode, as one draw, with only these fixed terms and the intercept."""
+    """The Laplace mode, as one draw, with only these fixed terms and the intercept."""
     layout, main = problem.layout, problem.predictors[0]
     owners = main.free.terms[layout.has_thresholds(0) :]
     slots = zip(coefficient_slots(problem, 0), owners, strict=True)

@@ -17,6 +17,9 @@ helper = numba.njit(
     error_model="numpy", fastmath=_FAST, no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
 
+# For large helpers, which LLVM would otherwise optimise once alone and again in their caller.
+inlined = numba.njit(inline="always")
+
 # Passed as integers: Numba would compile a function again for each literal True and False.
 PLAIN, FIRST_TRANSPOSED, SECOND_TRANSPOSED = np.int64(0), np.int64(1), np.int64(2)
 

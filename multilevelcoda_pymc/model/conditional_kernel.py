@@ -1,6 +1,6 @@
 """Group effects written as a standard normal's image under their conditional posterior.
 
-If the log-likelihood of a group's effects u is about rᵀu − uᵀSu/2 and u = Λv with v standard normal,
+If the log-likelihood of a group's effects u is about rᵀu − uᵀSu/2 and u = Λv with v ~ N(0, I),
 then v is about normal with precision M = I + ΛᵀSΛ = LLᵀ and mean M⁻¹Λᵀr. So we sample z and set
 v = L⁻ᵀ(L⁻¹Λᵀr + z). This is a change of variables: the posterior is exact for any S and r.
 """
@@ -12,7 +12,7 @@ from multilevelcoda_pymc.model.batched import (
     FIRST_TRANSPOSED,
     PLAIN,
     add_product,
-    helper,
+    inlined,
     kernel,
     log_determinant,
     multiply,
@@ -21,7 +21,7 @@ from multilevelcoda_pymc.model.batched import (
 )
 
 
-@helper
+@inlined
 def _transform(factors: Array, information: Array, pull: Array, z: Array) -> tuple[Array, ...]:
     """L⁻¹, L⁻¹Λᵀr and v."""
     size, _, groups = factors.shape

@@ -34,7 +34,7 @@ def is_rotated(problem: Problem, block: Block) -> bool:
 def uninformed(problem: Problem, block: Block) -> dict[str, Array]:
     """A block's data when nothing is known: the plain non-centred form."""
     size, levels = len(block.effects), problem.predictors[block.predictor].level_count(block)
-    values = {
+    values: dict[str, Array] = {
         "information": np.zeros((size, size, levels)),
         "target": np.zeros(size * levels),
         "cells": np.zeros((2, 0), dtype=np.int32),

@@ -84,7 +84,7 @@ def sd_slots(problem: Problem, block: Block) -> Iterator[Slot]:
         ]
         names, units = (
             [f"{t.name}|{block.name}" for t in terms],
-            _pooled(1 / np.array(sizes), terms, design),
+            1 / _pooled(np.array(sizes), terms, design),
         )
     labels = iter(block.labels)
     for outcome, scale in zip(predictor.outcomes, data.scales, strict=True):

@@ -143,6 +143,7 @@ class _Builder:
         y = problem.normal_response()
         shape = others["rescor"] if "rescor" in others else np.ones((1, 1))
         noise = self._output("noise", others["sigma"][:, None] * shape, len(y), len(y))
+        grouping: tuple[Any, Any]
         if main.clusters:
             factor = factors[problem.layout.group_blocks(0)[0].variable]
             grouping = main.matrices.z[0], main.clusters[0].codes

@@ -12,7 +12,7 @@ from multilevelcoda_pymc.model.batched import (
     FIRST_TRANSPOSED,
     PLAIN,
     SECOND_TRANSPOSED,
-    helper,
+    inlined,
     kernel,
     log_determinant,
     multiply,
@@ -21,7 +21,7 @@ from multilevelcoda_pymc.model.batched import (
 )
 
 
-@helper
+@inlined
 def _stratum(
     coefficients: Array,
     noise: Array,
@@ -96,14 +96,16 @@ def marginal_likelihood(
     size, groups = factor.shape[0], roots.shape[2]
     d_coefficients, d_noise = np.zeros(coefficients.shape), np.zeros(noise.shape)
     d_factor, value = np.zeros(factor.shape), np.zeros(1)
-    no_loadings = np.zeros((noise.shape[0], 0, within.shape[2]))
-    inside, _ = _stratum(
-        coefficients, noise, no_loadings, within, within_counts, d_coefficients, d_noise
-    )
-    loadings = multiply(roots, repeated(factor, groups), FIRST_TRANSPOSED)
-    across, d_loadings = _stratum(
-        coefficients, noise, loadings, between, between_counts, d_coefficients, d_noise
-    )
+    loadings = np.zeros((noise.shape[0], 0, within.shape[2]))
+    rows, counts, d_loadings = within, within_counts, loadings
+    for is_between in range(2):  # A loop, so that the stratum's code is compiled once.
+        if is_between:
+            loadings = multiply(roots, repeated(factor, groups), FIRST_TRANSPOSED)
+            rows, counts = between, between_counts
+        own, d_loadings = _stratum(
+            coefficients, noise, loadings, rows, counts, d_coefficients, d_noise
+        )
+        value[0] += own
     for i in range(size):
         for j in range(i + 1):
             total = 0.0
@@ -111,5 +113,4 @@ def marginal_likelihood(
                 for g in range(groups):
                     total += roots[i, k, g] * d_loadings[k, j, g]
             d_factor[i, j] = total
-    value[0] = inside + across
     return value, d_coefficients, d_noise, d_factor

@@ -32,7 +32,7 @@ def kernel_fingerprint() -> str:
 
 
 class KernelOp(Op):
-    """Calls `kernel`. Only its first `differentiable` inputs get gradients, from `values` outputs."""
+    """Calls `kernel`. Its first `values` outputs depend on its first `differentiable` inputs."""
 
     __props__ = ()
     kernel: ClassVar[Any]

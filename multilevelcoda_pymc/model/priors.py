@@ -1,6 +1,7 @@
 """The priors in force: the defaults, with the user's replacements checked."""
 
 import html
+import inspect
 import numbers
 import re
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,7 @@ from pymc.distributions.continuous import (
 )
 from pymc.logprob.utils import ParameterValueError
 
-from multilevelcoda_pymc.errors import Error, nearest
+from multilevelcoda_pymc.errors import Error, listing, nearest
 from multilevelcoda_pymc.families.family import PriorSpec, prior
 from multilevelcoda_pymc.model.default_priors import Slot, all_slots
 from multilevelcoda_pymc.model.problem import Problem
@@ -133,10 +134,15 @@ def _checked(spec: PriorSpec, slot: Slot) -> PriorSpec:
         if not lowest < spec.args["value"] < highest:
             raise Error(f"{refusal} the value must lie between {lowest} and {highest}.")
         return spec
-    distribution = getattr(pm, spec.name, None)
-    if not (isinstance(distribution, type) and issubclass(distribution, Continuous)):
+    distribution: Any = getattr(pm, spec.name, None)
+    if Continuous not in getattr(distribution, "__mro__", ()):
         hint = nearest(spec.name, pm.distributions.continuous.__all__)
         raise Error(f"{refusal} it is not a continuous PyMC distribution. {hint}")
+    accepted = set(inspect.signature(distribution.dist).parameters) - {"args", "kwargs"}
+    for name in spec.args.keys() - accepted:
+        raise Error(
+            f"{refusal} it has no argument {name!r}. Its arguments are {listing(sorted(accepted))}."
+        )
     try:
         variable = distribution.dist(**spec.args)
         density = pm.logp(variable, np.float64(0.5)).eval(mode="FAST_COMPILE")

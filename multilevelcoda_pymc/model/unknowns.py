@@ -55,7 +55,7 @@ class Unknown:
 
 def data(name: str, value: Any, static: Sequence[int] = ()) -> Any:
     """A data container. Axes listed in `static` are known to the compiler if they have length 1."""
-    array = np.require(value, requirements="CW")
+    array = np.require(value, requirements=["C", "W"])
     shape = tuple(1 if k in static and n == 1 else None for k, n in enumerate(array.shape))
     variable = pytensor.shared(array, name, shape=shape, borrow=True)
     pm.modelcontext(None).register_data_var(variable)

@@ -35,7 +35,8 @@ def plot_partition(result: R2Partition, ci_prob: float, labels: Mapping[str, str
         ],
     )
     ax.set_xlabel(
-        f"Share of the marginal R² of {summary['individual'].sum():.3f} ({100 * ci_prob:g}% interval)"
+        f"Share of the marginal R² of {summary['individual'].sum():.3f} ({100 * ci_prob:g}% "
+        "interval)"
     )
     legend(figure, handles)
     return figure

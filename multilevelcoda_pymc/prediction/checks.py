@@ -1,4 +1,4 @@
-"""The groups that ArviZ's checks need: prior and posterior predictive draws, and log-likelihoods."""
+"""What ArviZ's checks need: prior and posterior predictive draws, and log-likelihoods."""
 
 from typing import Any
 

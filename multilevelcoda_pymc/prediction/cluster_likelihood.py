@@ -29,7 +29,8 @@ def cluster_log_likelihood(m: Fit, ids: tuple[str, ...]) -> Iterator[tuple[Array
     ]
     if len(own) > 1 or any(surface.predictors[i].groups[k].ids != ids for i, k in own):
         raise Error(
-            f"Other group effects lie within {':'.join(ids)}, so LOO cannot leave it out. Use mc.kfold with the same by=."
+            f"Other group effects lie within {':'.join(ids)}, so LOO cannot leave it out. Use "
+            "mc.kfold with the same by=."
         )
     order, ends = np.argsort(members.codes, kind="stable"), np.cumsum(np.bincount(members.codes))
 
@@ -37,7 +38,7 @@ def cluster_log_likelihood(m: Fit, ids: tuple[str, ...]) -> Iterator[tuple[Array
         rows = order[ends[cluster - 1] if cluster else 0 : ends[cluster]]
         pieces = np.array_split(rows, int(np.ceil(len(rows) * surface.count / BLOCK_VALUES)))
         if not own:
-            return sum(likelihood(evaluator.etas(piece), piece).sum(1) for piece in pieces)
+            return np.sum([likelihood(evaluator.etas(p), p).sum(1) for p in pieces], axis=0)
         return _integral(evaluator, likelihood, pieces, *own[0])
 
     for cluster, values in enumerate(threaded(work, range(len(ends)))):

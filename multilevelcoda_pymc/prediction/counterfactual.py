@@ -13,7 +13,7 @@ from multilevelcoda_pymc.prediction.grids import Grid
 from multilevelcoda_pymc.prediction.measures import Measure, integrated, predictor_draws
 from multilevelcoda_pymc.prediction.surface import PredictorDraws, Surface
 
-# For some reference rows: the columns that change, each (moves, rows), and which moves are possible.
+# For some reference rows: the columns that change, each (moves, rows), and which are possible.
 type Change = Callable[[Grid], tuple[dict[str, Array], Array]]
 
 _CACHE_SIZED = 2**16
@@ -115,7 +115,7 @@ class _Pair:
         ]
 
     def column_sums(self, weights: Array) -> tuple[Array, Array]:
-        """Weighted sums of the columns and their steps, with the offset last: (columns + 1, moves)."""
+        """Weighted sums of the columns and their steps, offset last: (columns + 1, moves)."""
         level = np.vstack([self.before.x, self.before.offset]) @ weights.T
         step = np.zeros_like(level)
         step[self.varying] = np.einsum("kmr,mr->km", self.dx, weights)
@@ -154,7 +154,7 @@ def _measure_sums(
     before = value(etas, [pair.before for pair in pairs])
     slopes = [np.ascontiguousarray(pair.coefficients[..., pair.varying]) for pair in pairs]
     difference = np.zeros((len(weights), *before.shape[:2]))
-    for move in np.flatnonzero(weights.any(1)):
+    for move in np.flatnonzero(weights.any(1)).tolist():
         moved, rows = [], []
         for pair, eta, coefficients in zip(pairs, etas, slopes, strict=True):
             step = pair.step(move)

@@ -29,7 +29,8 @@ class Grid:
     levels: dict[tuple[str, ...], pd.Categorical]  # each row's group; empty for no group effects
 
     def take(self, rows: slice) -> "Grid":
-        columns, levels = ({k: v[rows] for k, v in d.items()} for d in (self.columns, self.levels))
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        levels = {ids: values[rows] for ids, values in self.levels.items()}
         return Grid(columns, self.weights[rows], levels)
 
     def fixing(self, values: Mapping[str, Any]) -> "Grid":

@@ -53,7 +53,7 @@ def pointwise(
     weights: Array | None = None,
     seed: int = 0,
 ) -> Iterator[tuple[Array, Array]]:
-    """Blocks of row positions with their (draws, rows) log-likelihoods; by default the fitted rows."""
+    """Blocks of row positions with their (draws, rows) log-likelihoods."""
     frame = m.data if frame is None else frame
     evaluator, likelihood = (
         RowEvaluator(m.layout.design, surface, frame, seed),

@@ -92,7 +92,10 @@ class Prediction:
         count = len(self.index)
         means = self.compute(np.arange(min(count, _SHOWN_ROWS))).mean(1).T
         table = pd.DataFrame(means, self.index[:_SHOWN_ROWS], list(self.components or ["mean"]))
-        return f"{self.quantity} for {count:,} rows; .summary() has intervals\n{table.to_string(float_format='{:.4g}'.format)}"
+        return (
+            f"{self.quantity} for {count:,} rows; .summary() has "
+            f"intervals\n{table.to_string(float_format='{:.4g}'.format)}"
+        )
 
     def _regrouped(self, regrouping: Regrouping, quantity: str) -> "Prediction":
         labels, apply = regrouping
