@@ -36,7 +36,7 @@ from .families.registry import register_family as register_family
 from .families.sgb import SGB as SGB
 from .inference.fitted import Fit as Fit
 from .inference.fitted import load as load
-from .inference.pooling import pool as pool
+from .inference.pooling import fit_imputations as fit_imputations
 from .inference.run import fit as fit
 from .plots.checks import plot_ppc_parts as plot_ppc_parts
 from .plots.shares import plot_shares as plot_shares
@@ -44,3 +44,5 @@ from .prediction.checks import log_likelihood as log_likelihood
 from .prediction.checks import posterior_predictive as posterior_predictive
 from .prediction.checks import prior_predictive as prior_predictive
 from .prior import Prior as Prior
+from .simulation.simulate import simulate as simulate
+from .simulation.study import simulation_study as simulation_study

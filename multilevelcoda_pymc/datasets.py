@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.errors import check_choice
-from multilevelcoda_pymc.simplex import ilr, ilr_inverse
+from multilevelcoda_pymc.simplex import basis, ilr, pivot_partition
+from multilevelcoda_pymc.simulation.simulate import simulate
 
-_PARTS = ["TST", "WAKE", "MVPA", "LPA", "SB"]
-_TYPICAL_DAY = np.array([440.0, 55, 45, 310, 590])
+_TYPICAL_DAY = {"TST": 440.0, "WAKE": 55, "MVPA": 45, "LPA": 310, "SB": 590}
 _BETWEEN_SD = np.array([0.08, 0.35, 0.45, 0.22, 0.13])  # of each log part
 _WITHIN_SD = np.array([0.14, 0.40, 0.50, 0.22, 0.14])
 _BETWEEN_EFFECT = np.array([-1.2, 0.7, -0.5, 0.0, 1.0])  # on stress, per unit of each log part
@@ -22,24 +22,22 @@ def load(name: str) -> pd.DataFrame:
     which add up to 1440; `Stress` from 0 to 10; `Age` and `Female`.
     """
     check_choice("name", name, ("sleep_wake",))
-    rng, people, days = np.random.default_rng(2027), 250, 14
-    person = np.repeat(np.arange(people), days)
-    age, female = rng.integers(18, 66, people), rng.binomial(1, 0.55, people)
-    between = rng.normal(0, _BETWEEN_SD, (people, 5))
-    between += np.outer(female - 0.55, [0.03, -0.1, -0.15, 0.08, -0.03])
-    between += np.outer((age - 40) / 10, [-0.01, 0.06, -0.08, 0.0, 0.01])
-    within = rng.normal(0, _WITHIN_SD, (len(person), 5))
-    minutes = ilr_inverse(ilr(_TYPICAL_DAY * np.exp(between[person] + within)), total=1440)
-    minutes = np.diff(minutes.cumsum(1).round(), prepend=0).astype(int)  # Keeps the total exact.
-    level = 4 + between @ _BETWEEN_EFFECT + 0.3 * (female - 0.55) + rng.normal(0, 1, people)
-    stress = rng.normal(level[person] + within @ _WITHIN_EFFECT, 1.5).round().clip(0, 10)
-    frame = pd.DataFrame(
-        {
-            "ID": person + 1,
-            "Time": np.tile(np.arange(1, days + 1), people),
-            "Stress": stress.astype(int),
-        }
-        | dict(zip(_PARTS, minutes.T, strict=True))
-        | {"Age": age[person], "Female": female[person]}
-    )
-    return frame[rng.random(len(frame)) > 0.06].reset_index(drop=True)
+    axes, parts = basis(pivot_partition(5)), list(_TYPICAL_DAY)
+    slopes = _BETWEEN_EFFECT @ axes
+    truth = {"Intercept": 3.8 - slopes @ ilr(list(_TYPICAL_DAY.values())), "Female": 0.3}
+    days = simulate(
+        "Stress ~ bilr + wilr + Female + (1|ID)",
+        truth | {"bilr": slopes, "wilr": _WITHIN_EFFECT @ axes, "sd": 1.0, "sigma": 1.5},
+        mean=_TYPICAL_DAY,
+        between=(axes.T * _BETWEEN_SD**2) @ axes,
+        within=(axes.T * _WITHIN_SD**2) @ axes,
+        clusters=250,
+        days=14,
+        cluster_covariates={"Age": range(18, 66), "Female": [0, 1]},
+        missing_days=0.06,
+        random_seed=2027,
+    ).data
+    # Rounding the running sum gives whole minutes and keeps the total exact.
+    days[parts] = np.diff(days[parts].to_numpy().cumsum(1).round(), prepend=0)
+    days["Stress"] = days["Stress"].round().clip(0, 10)
+    return days[["ID", "Time", "Stress", *parts, "Age", "Female"]].astype(int)

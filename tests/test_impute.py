@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import multilevelcoda_pymc as mc
-from tests.support import PARTS, WEARABLE_PARTS, fit, shared_csv, unsampled
+from tests.support import PARTS, WEARABLE_PARTS, fit, shared_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore:Filled in")
 LIMITS = {"vpa": 12, "mpa": 28}
@@ -64,7 +64,9 @@ def test_zeros_and_gaps_in_every_part(seed, method):
     filled, seen = mc.impute(data, PARTS, 25, method), data[PARTS] > 0
     assert_frame_equal(data, before)
     assert_frame_equal(filled.drop(columns=PARTS), data.drop(columns=PARTS))
-    assert_frame_equal(filled[PARTS][seen], data[PARTS][seen])
+    factors = (filled[PARTS] / data[PARTS])[seen]
+    assert_allclose(factors.min(axis=1), factors.max(axis=1))
+    assert (factors.max(axis=1) == 1).mean() > 0.9
     assert (filled[PARTS].gt(0) & filled[PARTS].le(1440)).all(axis=None)
     assert filled[PARTS][data[PARTS] == 0].max(axis=None) < 25
     proportions = mc.impute(data.assign(**data[PARTS] / 1440), PARTS, 25 / 1440, method)
@@ -93,7 +95,16 @@ def test_hopeless_input_names_the_part(days):
 def test_lifesnaps_has_no_complete_part():
     days = shared_csv("data/lifesnaps_daily.csv").dropna(subset=WEARABLE_PARTS, how="all")
     assert not (days[WEARABLE_PARTS] > 0).all().any()
-    assert mc.impute(days, WEARABLE_PARTS, 1)[WEARABLE_PARTS].stack().between(1e-6, 1440).all()
+    filled = mc.impute(days, WEARABLE_PARTS, 1)[WEARABLE_PARTS]
+    assert filled.stack().between(1e-6, 1440).all()
+    assert filled.sum(axis=1).max() < 2000
+    assert 350 < filled["sleep"][days["sleep"].isna()].median() < 550
+
+
+@pytest.mark.parametrize("method", ["lrem", "multiplicative"])
+def test_a_known_total_determines_a_single_gap(days, method):
+    gappy = days.assign(SB=days["SB"].mask(days["Time"] == 3))
+    assert_allclose(mc.impute(gappy, PARTS, method=method, total=1440), days)
 
 
 def test_multiple_imputation_is_calibrated_and_pools(tmp_path):
@@ -106,13 +117,12 @@ def test_multiple_imputation_is_calibrated_and_pools(tmp_path):
     frames = mc.impute(data, parts, 10, covariates=["y"], imputations=6, random_seed=0)
     assert all(frame["b"][data["b"] == 0].max() < 10 for frame in frames)
     assert np.log(frames[0]["a"] / frames[0]["c"]).std() == pytest.approx(0.6 * 2**0.5, rel=0.06)
-    fits = [fit("y ~ ilr", mc.complr(frame, parts, total=1)) for frame in frames]
-    mc.pool(fits).save(tmp_path / "pooled.nc")
-    pooled = mc.load(tmp_path / "pooled.nc")
+    comps = [mc.complr(frame, parts, total=1) for frame in frames]
+    mc.fit_imputations("y ~ ilr", comps, random_seed=1, progressbar=False).save(tmp_path / "fit.nc")
+    pooled = mc.load(tmp_path / "fit.nc")
     slope = pooled.summary().loc["ilr1"]
     assert abs(slope["mean"] - 1) < 3 * slope["sd"]
-    assert slope["sd"] > np.mean([m.summary().loc["ilr1", "sd"] for m in fits])
-    assert not pooled.problems()
+    assert slope["sd"] > fit("y ~ ilr", comps[0]).summary().loc["ilr1", "sd"]
     assert mc.substitution(pooled, 0.01).draws.sizes["chain"] == 24
-    with pytest.raises(mc.Error, match="must share"):
-        mc.pool([fits[0], unsampled("y ~ ilr1", mc.complr(frames[1], parts, total=1))])
+    with pytest.raises(mc.Error, match="same rows"):
+        mc.fit_imputations("y ~ ilr", [comps[0], mc.complr(frames[1][5:], parts, total=1)])

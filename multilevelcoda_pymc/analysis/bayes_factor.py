@@ -6,7 +6,11 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from multilevelcoda_pymc.analysis.cross_validation import check_comparable, single_fit
+from multilevelcoda_pymc.analysis.cross_validation import (
+    check_comparable,
+    outcome_signature,
+    single_fit,
+)
 from multilevelcoda_pymc.arrays import Seed, generator
 from multilevelcoda_pymc.errors import ConvergenceWarning, Error, listing, warn
 from multilevelcoda_pymc.families.family import PriorSpec
@@ -47,7 +51,9 @@ def bayes_factor(
     Parameters that only one model has need priors of your own, since vague defaults would decide
     the answer. Those that both leave at the default take the larger model's, so that they cancel.
     """
-    check_comparable({"m1": single_fit(m1), "m0": single_fit(m0)})
+    check_comparable(
+        {"m1": outcome_signature(single_fit(m1)), "m0": outcome_signature(single_fit(m0))}
+    )
     response = m1.layout.design.response
     if response.weights and not response.frequency_weights:
         raise Error("Survey weights give no true likelihood, so no Bayes factor. Use mc.compare.")

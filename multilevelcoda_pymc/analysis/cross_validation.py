@@ -1,6 +1,7 @@
 """`loo`, `kfold` and `compare`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,13 @@ from scipy.special import logsumexp
 from multilevelcoda_pymc.arrays import Array, Seed, generator, group_sums
 from multilevelcoda_pymc.data.frames import clusters, column_names
 from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_count, listing, warn
+from multilevelcoda_pymc.families.registry import find_family, portable
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.inference.progress import progress
 from multilevelcoda_pymc.inference.run import sample_posterior
+from multilevelcoda_pymc.inference.specification import Specification
+from multilevelcoda_pymc.inference.workers import distributed
+from multilevelcoda_pymc.model.problem import pose
 from multilevelcoda_pymc.prediction.cluster_likelihood import cluster_log_likelihood
 from multilevelcoda_pymc.prediction.likelihood import pointwise
 from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
@@ -33,6 +38,8 @@ def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
     surface, ids = surface_of(single_fit(m)), _cluster_ids(m, by)
     labels = clusters(m.data, ids).categories if ids else pd.RangeIndex(len(m.data))
     efficiency = float(np.nanmean(m.summary()["ess_bulk"])) / surface.count
+    if surface.count < 100:
+        raise Error(f"LOO needs at least 100 draws, not {surface.count}. Refit with more.")
     found = np.empty((3, len(labels)))
     for units, values in cluster_log_likelihood(m, ids) if ids else pointwise(m, surface):
         found[:, units] = _smoothed(values.T, efficiency)
@@ -45,7 +52,10 @@ def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
             ConvergenceWarning,
         )
     return ELPDDataLOO(
-        **_totals(elpd, found[2], surface.count), warning=bool(unreliable), good_k=limit, pareto_k=k
+        **_totals(m, elpd, found[2], surface.count),
+        warning=bool(unreliable),
+        good_k=limit,
+        pareto_k=k,
     )
 
 
@@ -55,12 +65,13 @@ def kfold(
     by: str | Sequence[str] | None = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
+    executor: Any = None,
 ) -> ELPDDataLOOKFold:
     """K-fold cross-validation, by refitting with the same design and priors.
 
     With `by`, an id column or "cluster", whole clusters are held out. Each held-out row is scored
     on its own, with new effects for a group that was not fitted. The seed is fixed by default so
-    that different models get the same folds.
+    that different models get the same folds. `executor` is as in `simulation_study`.
     """
     ids, rng, rows = _cluster_ids(single_fit(m), by), generator(random_seed), len(m.data)
     members = clusters(m.data, ids) if ids else None
@@ -68,17 +79,20 @@ def kfold(
     check_count("k", k, 2, int(units.max()) + 1)
     folds = (rng.permutation(int(units.max()) + 1) % k)[units]
     held_out, troubled = np.empty(rows), 0
+    specs = [
+        replace(m.spec, settings=replace(m.spec.settings, seed=int(rng.integers(2**62))))
+        for _ in range(k)
+    ]
+    tasks = (
+        (spec, m.data, folds == fold, portable(m.spec.family)) for fold, spec in enumerate(specs)
+    )
     with progress(progressbar) as shown:
         shown.stage("Refitting", k)
-        for fold in range(k):
-            settings, own = replace(m.spec.settings, seed=int(rng.integers(2**62))), folds == fold
-            refit = sample_posterior(replace(m.spec, settings=settings), m.problem.restricted(~own))
-            troubled += bool(refit.problems())
-            scored = pointwise(
-                refit, surface_of(refit), m.data[own], m.problem.outcome.weights[own], settings.seed
-            )
-            held_out[own] = _predictive_density(scored, int(own.sum()))
-            shown.reached(fold + 1)
+        for done, (own, scores, problems) in enumerate(
+            distributed(_score_fold, tasks, k, executor), 1
+        ):
+            held_out[own], troubled = scores, troubled + bool(problems)
+            shown.reached(done)
     if troubled:
         warn(
             f"{troubled} of {k} refits failed a convergence check. Fit with more draws first.",
@@ -88,7 +102,7 @@ def kfold(
     in_sample = _predictive_density(pointwise(m, surface), rows)
     labels = pd.RangeIndex(rows) if members is None else members.categories
     elpd, optimism = group_sums(np.array([held_out, in_sample - held_out]), units, len(labels))
-    totals = _totals(_labelled(elpd, labels, ids), optimism, surface.count)
+    totals = _totals(m, _labelled(elpd, labels, ids), optimism, surface.count)
     return ELPDDataLOOKFold(**totals | {"good_k": None}, warning=bool(troubled), n_folds=k)
 
 
@@ -101,47 +115,43 @@ def compare(
     """
     if not isinstance(models, Mapping) or len(models) < 2:
         raise Error("Pass a dict of two or more models: mc.compare({'full': m1, 'simple': m0}).")
-    check_comparable(
-        {name: checked_fit(m) for name, m in models.items() if not isinstance(m, ELPDData)}
-    )
+    signatures = {
+        name: m.elpd_i.attrs.get("outcome") if isinstance(m, ELPDData) else outcome_signature(m)
+        for name, m in models.items()
+    }
+    check_comparable({name: x for name, x in signatures.items() if x is not None})
     scores = {name: m if isinstance(m, ELPDData) else loo(m, by) for name, m in models.items()}
     if len({score.n_data_points for score in scores.values()}) > 1:
         raise Error("These results score different rows or clusters. Compute them all alike.")
-    return arviz_compare(scores)
+    return arviz_compare(scores, round_to="none")
 
 
-def check_comparable(fits: Mapping[str, Fit]) -> None:
-    """Refuse models whose likelihoods are of different data, or on different measures."""
+def outcome_signature(m: Fit) -> list[float]:
+    """A few numbers that agree only for likelihoods of the same data, on the same measure."""
+    response, outcome = checked_fit(m).layout.design.response, m.problem.outcome
+    y = outcome.y[np.argsort([str(node) for node in response.values])]
+    if response.composition:
+        y = np.nan_to_num(y / np.nansum(y, axis=0))
+    if response.categories:  # Categories coded 1 to 5 are the same events as the counts.
+        numeric = pd.to_numeric(pd.Index(response.categories), errors="coerce")
+        y = y if numeric.isna().any() else numeric.to_numpy(float)[y.astype(int)]
+    is_atom = np.full(y.shape[1], m.layout.family.is_discrete) | (
+        (y[0] == 0) & ("hurdle" in m.spec.family)
+    )
+    probe = np.random.default_rng(0).random(y.shape)
+    return [float((probe * x).sum()) for x in (y, outcome.weights, outcome.censoring, is_atom)]
 
-    def measure(m: Fit) -> tuple[Any, ...]:
-        response, outcome = m.layout.design.response, m.problem.outcome
-        order = np.argsort([str(node) for node in response.values])
-        y = (
-            outcome.y[order] / np.nansum(outcome.y, axis=0)
-            if response.composition
-            else outcome.y[order]
-        )
-        if response.categories:  # Categories coded 1 to 5 are the same events as the counts.
-            numeric = pd.to_numeric(pd.Index(response.categories), errors="coerce")
-            y = y if numeric.isna().any() else numeric.to_numpy(float)[y.astype(int)]
-        return y, outcome.weights, outcome.censoring
 
-    for (first, a), (second, b) in zip(fits.items(), list(fits.items())[1:], strict=False):
-        same = all(
-            x.shape == y.shape and np.allclose(x, y, 1e-9, 0, equal_nan=True)
-            for x, y in zip(measure(a), measure(b), strict=True)
-        )
-        if not same:
+def check_comparable(signatures: Mapping[str, Sequence[float]]) -> None:
+    """Refuse models whose likelihoods cannot be set against each other."""
+    for (first, a), (second, b) in pairwise(signatures.items()):
+        if not np.allclose(a[:-1], b[:-1], rtol=1e-11, atol=0):
             raise Error(
-                f"{first!r} ({len(a.data):,} rows) and {second!r} ({len(b.data):,} rows) were not "
-                "fitted to the same outcome values and weights. Drop incomplete rows before "
-                "fitting "
-                "both, and use a family (lognormal) instead of transforming the outcome."
+                f"{first!r} and {second!r} were not fitted to the same outcome values and weights. "
+                "Drop incomplete rows before fitting both, and use a family (lognormal) instead "
+                "of transforming the outcome."
             )
-        if a.layout.family.is_discrete != b.layout.family.is_discrete or (
-            ("hurdle" in a.spec.family) != ("hurdle" in b.spec.family)
-            and (a.problem.outcome.y == 0).any()
-        ):
+        if a[-1] != b[-1]:
             raise Error(
                 f"One of {first!r} and {second!r} gives probabilities and the other densities, "
                 "which cannot be compared. Use predictive checks."
@@ -153,6 +163,17 @@ def single_fit(m: Any) -> Fit:
     if checked_fit(m).spec.imputations > 1:
         raise Error("A pooled fit has no one likelihood. Evaluate each imputation's fit instead.")
     return m
+
+
+def _score_fold(
+    spec: Specification, rows: pd.DataFrame, held_out: Array, family: Any, cores: int | None
+) -> tuple[Array, Array, list[str]]:
+    find_family(family)
+    whole = pose(spec.layout(), rows)
+    refit = sample_posterior(spec, whole.restricted(~held_out), cores)
+    weights = whole.outcome.weights[held_out]
+    scored = pointwise(refit, surface_of(refit), rows[held_out], weights, spec.settings.seed)
+    return held_out, _predictive_density(scored, len(weights)), refit.problems()
 
 
 def _cluster_ids(m: Fit, by: Any) -> tuple[str, ...]:
@@ -195,7 +216,7 @@ def _labelled(values: Array, labels: pd.Index, ids: Sequence[str]) -> xr.DataArr
     return xr.DataArray(values, {"cluster" if ids else "row": labels.to_numpy()})
 
 
-def _totals(elpd: xr.DataArray, optimism: Array, draws: int) -> dict[str, Any]:
+def _totals(m: Fit, elpd: xr.DataArray, optimism: Array, draws: int) -> dict[str, Any]:
     return {
         "elpd": float(elpd.sum(skipna=False)),
         "se": float(np.sqrt(elpd.size * elpd.var())),
@@ -203,5 +224,5 @@ def _totals(elpd: xr.DataArray, optimism: Array, draws: int) -> dict[str, Any]:
         "n_samples": draws,
         "n_data_points": elpd.size,
         "scale": "log",
-        "elpd_i": elpd,
+        "elpd_i": elpd.assign_attrs(outcome=outcome_signature(m)),
     }

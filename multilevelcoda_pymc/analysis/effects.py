@@ -139,7 +139,7 @@ def effects(
                 compared.compare(found).transpose(2, 0, 1),
                 found.feasible[:, None],
             )
-    _warn_of_impossible_moves(keys, feasible.ravel())
+    _warn_of_impossible_moves(keys, feasible.ravel(), parts.total)
     return {
         "keys": keys,
         "values": values.reshape(len(keys), -1),
@@ -223,13 +223,13 @@ def _outcome_sd(surface: Surface) -> Array:
     return np.sqrt(variance * weights.sum() / (weights.sum() - 1))
 
 
-def _warn_of_impossible_moves(keys: pd.DataFrame, feasible: Array) -> None:
+def _warn_of_impossible_moves(keys: pd.DataFrame, feasible: Array, total: float) -> None:
     if (feasible < 1).any():
         worst = ", ".join(f"{name}={value}" for name, value in keys.iloc[feasible.argmin()].items())
         warn(
             f"{(feasible < 1).sum():,} of {len(keys):,} moves would use up a part for some or all "
             f"references (worst: {worst}). Estimates cover those who can make the move, whose "
-            "share is in the 'feasible' column, and are NaN where nobody can. Smaller moves "
-            "avoid this.",
+            "share is in the 'feasible' column, and are NaN where nobody can. Amounts are out of "
+            f"a total of {total:g}.",
             FeasibilityWarning,
         )

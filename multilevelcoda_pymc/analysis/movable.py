@@ -1,7 +1,7 @@
 """The things that amounts can be moved within: log-ratio compositions, and shares."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ class Movable:
     total: float
     levels: tuple[str, ...]  # those that the model has
     recipe: Coordinates | None = None
+    # For parts that are plain covariates too, their column's units per unit of the total.
+    units: Mapping[str, float] = field(default_factory=dict)
 
     def chosen_levels(self, level: Any) -> tuple[str, ...]:
         """The levels asked for. "between" means all the nested between levels."""
@@ -61,8 +63,8 @@ class Movable:
 
     def placed(self, grid: Grid, amounts: Array) -> Grid:
         """The grid with everyone at one composition."""
-        columns = {
-            part: x for part, x in zip(self.parts, amounts, strict=True) if part in grid.columns
+        columns: dict[str, Any] = {
+            part: amounts[self.parts.index(part)] * unit for part, unit in self.units.items()
         }
         if self.recipe:
             columns |= at_coordinates(self.recipe, [self.recipe.forward(amounts)])
@@ -74,13 +76,13 @@ class Movable:
         """The columns after adding `steps`, (moves, rows, parts), and which moves are possible."""
         floor = _EMPTY * self.total
         possible = (start + steps > (floor if self.recipe else -floor)).all(-1)
-        steps = steps * possible[..., None]
-        # A part that is also a plain covariate moves too.
-        changed = {
-            part: rows.columns[part] + steps[..., k]
-            for k, part in enumerate(self.parts)
-            if part in rows.columns
+        plain = {
+            part: unit * steps[..., self.parts.index(part)] for part, unit in self.units.items()
         }
+        for part, step in plain.items():
+            possible &= rows.columns[part] + step > -floor
+        steps = steps * possible[..., None]
+        changed = {part: rows.columns[part] + step * possible for part, step in plain.items()}
         if self.recipe:
             shift = np.tensordot(self.recipe.contrasts.T, np.log1p(steps / start), (1, 2))
             for own in {level, "aggregate"}:
@@ -129,17 +131,27 @@ class Movable:
 def movable(surface: Surface, composition: str | None) -> Movable:
     """The named composition among the predictors, or the only one."""
     found = [
-        Movable(recipe.name, recipe.parts, recipe.total, _levels(recipe, surface.variables), recipe)
+        Movable(
+            recipe.name,
+            recipe.parts,
+            recipe.total,
+            _levels(recipe, surface.variables),
+            recipe,
+            _units(recipe, surface),
+        )
         for recipe in used_compositions(surface)
     ]
     for term in surface.shares:
         parts = tuple(node.text for node in term.inputs)
         name = "shares" if len(surface.shares) == 1 else f"shares({', '.join(parts)})"
-        found.append(Movable(name, parts, term.total, ("aggregate",)))
+        found.append(
+            Movable(name, parts, term.total, ("aggregate",), None, dict.fromkeys(parts, 1.0))
+        )
     if not found:
         raise Error(
             "The model has no composition among its predictors. Add bilr, wilr, ilr or "
-            "shares(...) to the formula; for a compositional outcome, use marginal_means."
+            "shares(...) to the formula, and fit mc.complr's result rather than its .data. For a "
+            "compositional outcome, use marginal_means."
         )
     names = [option.name or "ilr" for option in found]
     if composition is None and len(found) > 1 and found[0].name:  # An unnamed one is the main one.
@@ -149,6 +161,15 @@ def movable(surface: Surface, composition: str | None) -> Movable:
     if composition is not None and composition not in names:
         raise Error(f"The model has no composition {composition!r}. {nearest(composition, names)}")
     return found[names.index(composition) if composition else 0]
+
+
+def _units(recipe: Coordinates, surface: Surface) -> dict[str, float]:
+    plain = [part for part in recipe.parts if part in surface.variables]
+    closed = recipe.inverse(recipe.read(surface.data, "aggregate")) if plain else np.zeros(0)
+    return {
+        part: float(np.nanmean(surface.data[part] / closed[:, recipe.parts.index(part)]))
+        for part in plain
+    }
 
 
 def _levels(recipe: Coordinates, variables: set[str]) -> tuple[str, ...]:

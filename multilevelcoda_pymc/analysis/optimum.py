@@ -95,7 +95,7 @@ def optimal_composition(
         The share of the level's observed compositions that the search region holds.
     """
     surfaces = [surface_of(fit) for fit in m] if isinstance(m, list | tuple) else [surface_of(m)]  # type: ignore[arg-type]
-    goals = [goal] * len(surfaces) if isinstance(goal, str) else list(goal)
+    goals = [goal] * len(surfaces) if not isinstance(goal, list | tuple) else list(goal)
     shares = checked_finite([1] * len(surfaces) if weights is None else weights, "weights")
     if (
         not surfaces

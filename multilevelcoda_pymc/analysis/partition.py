@@ -214,7 +214,12 @@ def _information(m: Fit, draws: Draws, residual: float) -> Array:
     x = data.matrices.x.copy()
     x[1:] -= np.average(x[1:], axis=1, weights=weights)[:, None]
     information, pieces = (x * weights) @ x.T, []
-    for block, z, ids in zip(m.layout.group_blocks(0), data.matrices.z, data.clusters, strict=True):
+    for block, z, ids in zip(
+        m.layout.group_blocks(0),
+        map(data.fitted_z, range(len(data.clusters))),
+        data.clusters,
+        strict=True,
+    ):
         factor = draws.factor(block)
         root = np.linalg.cholesky((factor @ factor.mT).mean(0) / residual)
         pieces += [

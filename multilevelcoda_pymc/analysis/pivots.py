@@ -58,16 +58,16 @@ def pivot_coord(
         return close(start * np.exp(shifts), parts.total) - start
 
     compared = comparison(surface, scale, contrast, standardize)
-    moves = crossed({"side": [1, -1]}, {"part": parts.parts})
+    moves = crossed({"(side)": [1, -1]}, {"part": parts.parts})
     found = Estimates(
         **effects(surface, parts, moves, steps, Question(level=level, at=at), compared)
     )
-    up = (found.keys["side"] == 1).to_numpy()
+    up = (found.keys["(side)"] == 1).to_numpy()
     if compared.null == 0:
         slopes = (found.values[up] - found.values[~up]) / (2 * _STEP)
     else:
         slopes = (found.values[up] / found.values[~up]) ** (1 / (2 * _STEP))
-    keys = found.keys[up].drop(columns="side").reset_index(drop=True)
+    keys = found.keys[up].drop(columns="(side)").reset_index(drop=True)
     return replace(
         found,
         keys=keys,

@@ -99,7 +99,7 @@ def supported_region(
             {
                 part: pair[side]
                 for part, pair in (bounds or {}).items()
-                if pair[side] not in (None, np.inf)
+                if pair[side] not in (None, np.inf, -np.inf)
             },
             "bounds",
             default,

@@ -1,6 +1,7 @@
 """`complr`: log-ratio coordinates of a frame's parts, split by level."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import as_pandas, column_names
+from multilevelcoda_pymc.data.frames import as_pandas, clusters, column_names
 from multilevelcoda_pymc.data.parts import positive_parts, shared_total
 from multilevelcoda_pymc.errors import DataError, Error, check_choice, listing, nearest
 from multilevelcoda_pymc.simplex.logratios import TRANSFORMS
@@ -65,6 +66,15 @@ def complr(
     frame, idvars = as_pandas(data), column_names(idvar, "idvar")
     named = _named(parts)
     totals, partitions = _each("total", total, named), _each("sbp", sbp, named)
+    for outer, inner in pairwise(idvars):
+        # Then the outer id is the finer one.
+        pairs, outers, inners = (
+            len(clusters(frame, ids).categories) for ids in ([outer, inner], [outer], [inner])
+        )
+        if pairs == outers > inners > 1:
+            raise DataError(
+                f"Each {outer} has one {inner}. List ids outermost first: {[inner, outer]}."
+            )
     recipes = []
     for name, columns in named.items():
         if overlap := [part for part in columns if part in idvars]:

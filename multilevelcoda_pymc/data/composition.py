@@ -49,7 +49,9 @@ class Composition:
         if composition is None and len(named) == 1:
             return self.coordinates[0]
         if (composition or "") not in named:
-            raise Error(f"Pass composition= one of the names given to complr: {listing(named)}.")
+            raise Error(
+                f"Pick one of the compositions, {listing(named)}, with composition= or .recipe(name)."
+            )
         return named[composition or ""]
 
     def raw_total(self, composition: str | None = None) -> pd.Series:
@@ -80,7 +82,7 @@ class Composition:
         return describe.description(self.data, self.recipe(composition), by)
 
     def outliers(self, quantile: float = 0.975, composition: str | None = None) -> pd.DataFrame:
-        """Robust Mahalanobis distances of clusters and rows, flagged beyond a χ² quantile."""
+        """Robust Mahalanobis distances of clusters and rows, flagged beyond a quantile."""
         recipe = self.recipe(composition)
         return find_outliers(describe.complete_rows(self.data, recipe), recipe, quantile)
 

@@ -1,6 +1,7 @@
 """Reading columns of a user's frame: numbers, labels and cluster codes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, time
 from typing import Any
 
 import narwhals as nw
@@ -44,6 +45,10 @@ def column_names(names: Any, argument: str) -> tuple[str, ...]:
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
     """One column, or an error offering the nearest name."""
+    if not isinstance(name, str):
+        raise DataError(
+            f"Give the name of one column, not {name!r}. Combine several into one first."
+        )
     if name not in frame.columns:
         hint = nearest(name, frame.columns)
         if name in frame.index.names:
@@ -94,7 +99,15 @@ def label(value: Any) -> str:
     """A level's text, the same for 185, 185.0 and '185'."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
     return str(value).strip()
+
+
+def level_label(value: Any, levels: Collection[str]) -> str:
+    """`label`, except that 0 and 1 also name the levels False and True."""
+    text = label(value)
+    return {"0": "False", "1": "True"}.get(text, text) if set(levels) <= {"False", "True"} else text
 
 
 def labelled(values: Any, sort: bool = False) -> pd.Categorical:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
-from multilevelcoda_pymc.data.frames import as_pandas, column_names, numbers
+from multilevelcoda_pymc.data.frames import as_pandas, column, column_names, labelled, numbers
 from multilevelcoda_pymc.data.logratio_em import LogRatioModel, Normal
 from multilevelcoda_pymc.data.parts import read_parts, refuse_empty_rows
 from multilevelcoda_pymc.errors import (
@@ -21,10 +21,12 @@ from multilevelcoda_pymc.errors import (
     nearest,
     warn,
 )
-from multilevelcoda_pymc.simplex.operations import checked_finite, close
+from multilevelcoda_pymc.simplex.operations import checked_finite, checked_total, close
 
 _FRACTION = 0.65  # of the detection limit, for multiplicative replacement
 _CLOSED = 2e-5  # Rows whose sums agree this closely are rescaled to that sum afterwards.
+_OVERFULL = 1.25  # times the usual sum
+_MOST_LEVELS = 30
 _FEWEST_OBSERVED = 0.05
 
 
@@ -34,6 +36,7 @@ def impute(
     detection_limit: float | Sequence[float] | Mapping[str, float] | None = None,
     method: str = "lrem",
     *,
+    total: float | None = None,
     covariates: Sequence[str] | None = None,
     imputations: int | None = None,
     random_seed: Seed = None,
@@ -52,10 +55,12 @@ def impute(
         smallest positive value.
     method
         "lrem" (log-ratio EM) or "multiplicative".
+    total
+        What every row is known to add up to. Missing parts then share what the others leave.
     covariates
-        Numeric columns that help predict the parts. For multiple imputation, include the outcome.
+        Columns that help predict the parts. For multiple imputation, include the outcome.
     imputations
-        Return a list of this many frames with random values, to fit in turn and pass to `pool`.
+        Return a list of this many frames with random values, for `fit_imputations`.
     """
     method = {"multrepl": "multiplicative"}.get(str(method).lower(), str(method).lower())
     check_choice("method", method, ("lrem", "multiplicative"))
@@ -69,17 +74,25 @@ def impute(
     everything = read_parts(frame, names)
     refuse_empty_rows(frame, everything, names)
     usable = (everything > 0).any(1)
-    gaps = _Gaps(everything[usable], _limits(detection_limit, names, everything))
+    gaps = _Gaps(
+        everything[usable],
+        _limits(detection_limit, names, everything),
+        None if total is None else checked_total(total),
+    )
     if not gaps.unobserved.any():
         filled = [gaps.values] * (imputations or 1)
     elif method == "multiplicative":
         filled = [gaps.finished(gaps.multiplicative())]
     else:
-        helpers = [numbers(frame, name)[usable] for name in column_names(covariates, "covariates")]
+        helpers = [
+            x[usable]
+            for name in column_names(covariates, "covariates")
+            for x in _covariate(frame, name)
+        ]
         filled = _by_em(
             gaps, helpers, imputations, generator(random_seed), tolerance, max_iterations
         )
-    counts = _report(names, gaps, int((~usable).sum()), method)
+    counts = _report(names, gaps, filled[0], int((~usable).sum()), method)
     frames = []
     for values in filled:
         everything[usable] = values
@@ -92,6 +105,7 @@ def impute(
 class _Gaps:
     values: Array
     limits: Array
+    total: float | None
 
     @property
     def unobserved(self) -> Array:
@@ -123,10 +137,22 @@ class _Gaps:
         return np.where(too_large, wanted, filled)
 
     def finished(self, filled: Array) -> Array:
-        """The observed values with these fills, rescaled if the rows were closed."""
+        """The observed values with these fills, rescaled where the sum would be impossible."""
+        whole, missing = np.where(self.unobserved, filled, self.values), np.isnan(self.values)
+        if self.total is not None:
+            room = self.total - (whole * ~missing).sum(1, keepdims=True)
+            wanted = np.maximum((whole * missing).sum(1, keepdims=True), 1e-300)
+            whole = np.where(missing & (room > _CLOSED * self.total), whole / wanted * room, whole)
+            return np.where(self.unobserved.any(1, keepdims=True), close(whole, self.total), whole)
         if self.is_closed:
-            return close(np.where(self.unobserved, filled, self.values), float(self.sums[0, 0]))
-        return np.where(self.unobserved, np.minimum(filled, self.sums.max()), self.values)
+            return close(whole, float(self.sums[0, 0]))
+        known = self.sums[~missing.any(1)] if not missing.any(1).all() else self.sums
+        sums, usual = whole.sum(1, keepdims=True), np.median(known)
+        # A device may count unrecorded sleep as sitting, which leaves no room to add it.
+        overfull = missing.any(1, keepdims=True) & (
+            sums > max(_OVERFULL * usual, np.quantile(known, 0.99))
+        )
+        return np.where(overfull, whole * np.maximum(self.sums, usual) / sums, whole)
 
 
 def _limits(given: Any, names: Sequence[str], values: Array) -> Array:
@@ -157,6 +183,18 @@ def _limits(given: Any, names: Sequence[str], values: Array) -> Array:
                 f"its range (up to {np.nanmax(amounts):g}), not {limit:g}. Check the units."
             )
     return np.broadcast_to(limits, len(names))
+
+
+def _covariate(frame: pd.DataFrame, name: str) -> list[Array]:
+    """A numeric column, or indicators of a text column's later levels."""
+    if column(frame, name).dtype.kind in "biuf":
+        return [numbers(frame, name)]
+    codes = labelled(column(frame, name)).codes
+    if codes.max() >= _MOST_LEVELS:
+        raise DataError(
+            f"{name!r} has over {_MOST_LEVELS} levels. Convert it to numbers, or leave it out."
+        )
+    return [np.where(codes < 0, np.nan, codes == k) for k in range(1, codes.max() + 1)]
 
 
 def _by_em(
@@ -211,7 +249,9 @@ def _by_em(
     return [gaps.finished(np.exp(np.maximum(version[:, :parts], -700))) for version in versions]
 
 
-def _report(names: Sequence[str], gaps: _Gaps, left: int, method: str) -> dict[str, dict[str, int]]:
+def _report(
+    names: Sequence[str], gaps: _Gaps, result: Array, left: int, method: str
+) -> dict[str, dict[str, int]]:
     table = pd.DataFrame(
         {"zeros": (gaps.values == 0).sum(0), "missing": np.isnan(gaps.values).sum(0)}, list(names)
     )
@@ -226,6 +266,10 @@ def _report(names: Sequence[str], gaps: _Gaps, left: int, method: str) -> dict[s
         if filled
         else []
     )
+    if rescaled := int(
+        (np.abs(result - gaps.values) * ~gaps.unobserved > 1e-9 * gaps.sums).any(1).sum()
+    ):
+        sentences.append(f"{rescaled:,} rows were rescaled to make room, which keeps their ratios.")
     if left:
         sentences.append(
             f"{left:,} rows have no positive part and were left as they are; drop them with "

@@ -15,6 +15,7 @@ from multilevelcoda_pymc.simplex.partitions import basis, pivot_partition
 
 _SEARCHED_POINTS = 500  # The random search runs on this many; its result is refined on all.
 _CORE = 0.75  # The share of points taken to be clean. Half would flag too many in small samples.
+_EFFICIENCY = 0.5  # How much of a sample the robust estimate is worth, found by simulation.
 _REWEIGHTING = 0.975
 
 
@@ -33,6 +34,10 @@ def find_outliers(rows: pd.DataFrame, recipe: Coordinates, quantile: float) -> p
             else np.zeros(len(units), int)
         )
         informative, distance = np.bincount(parent)[parent] > 1, np.full(len(units), np.nan)
+        members = np.bincount(parent)[parent]
+        points *= np.sqrt(members / np.maximum(members - 1, 1))[
+            :, None
+        ]  # Small clusters hug their mean.
         try:
             distance[informative] = np.sqrt(_robust_squares(points[informative]))
         except np.linalg.LinAlgError:
@@ -48,7 +53,7 @@ def find_outliers(rows: pd.DataFrame, recipe: Coordinates, quantile: float) -> p
         labels = pd.Series(
             rows.index.to_flat_index()[units] if is_row else [None] * len(units), dtype=object
         )
-        cutoff = np.sqrt(special.chdtri(size, 1 - quantile))
+        cutoff = _cutoff(size, int(informative.sum()), quantile)
         found = pd.DataFrame(
             {"row": labels, "distance": distance, "cutoff": cutoff, "outlier": distance > cutoff}
         )
@@ -58,6 +63,13 @@ def find_outliers(rows: pd.DataFrame, recipe: Coordinates, quantile: float) -> p
         ["level", *(f"id_{name}" for name in recipe.idvars), "row", "distance", "cutoff", "outlier"]
     ]
     return table.rename(columns={f"id_{name}": name for name in recipe.idvars if name not in table})
+
+
+def _cutoff(size: int, count: int, quantile: float) -> float:
+    """Hotelling's limit for a new point, which tends to the χ² one as the sample grows."""
+    effective = max(_EFFICIENCY * count, size + 2)
+    inflation = size * (effective**2 - 1) / (effective * (effective - size))
+    return float(np.sqrt(inflation * special.fdtri(size, effective - size, quantile)))
 
 
 def _robust_squares(points: Array) -> Array:

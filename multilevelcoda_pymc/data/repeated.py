@@ -16,6 +16,7 @@ from multilevelcoda_pymc.data.frames import (
     clusters,
     column,
     column_names,
+    label,
     numbers,
     refuse_rows,
 )
@@ -55,6 +56,11 @@ def lag(
         if period == 0:
             raise Error("periods cannot be 0. Use 1 for the day before, or -1 for the day after.")
         source = index.get_indexer(pd.MultiIndex.from_arrays([codes, moments - period]))
+        if (source < 0).all():
+            raise DataError(
+                f"No two rows are {period} apart in {time!r}. A period is one day or one unit, so "
+                "weekly dates need periods=7."
+            )
         suffix = f"lag{period}" if period > 0 else f"lead{-period}"
         moved = dict.fromkeys([*plain, *(part for recipe in wanted for part in recipe.parts)])
         frame = _extended(
@@ -124,8 +130,14 @@ def _moments(frame: pd.DataFrame, time: str) -> Array:
     """Whole numbers that are one apart for consecutive periods."""
     values = column(frame, time)
     refuse_rows(frame, values.isna().to_numpy(), f"{time!r} is missing", "Remove those rows.")
-    if values.dtype.kind in "iuf":
-        counts = numbers(frame, time)
+    if values.dtype == "category":
+        values = values.astype(values.cat.categories.dtype)
+    if isinstance(values.dtype, pd.PeriodDtype):
+        return values.astype("int64").to_numpy()
+    if values.dtype.kind == "m":
+        return values.dt.days.to_numpy()
+    if values.dtype.kind in "iuf" and not values.between(19000101, 21001231).all():  # Not 20240131.
+        counts = values.to_numpy(dtype=float)
         refuse_rows(
             frame,
             counts % 1 != 0,
@@ -134,6 +146,7 @@ def _moments(frame: pd.DataFrame, time: str) -> Array:
         )
         return counts.astype(np.int64)
     if values.dtype.kind != "M":
+        values = values.map(label)
         # Only year-month-day is read, because 01/02/2024 could be either of two days.
         values = pd.to_datetime(
             values.astype(str).str.strip().str.split(r"[T ]").str[0],

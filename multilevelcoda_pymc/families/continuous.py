@@ -69,6 +69,7 @@ CONTINUOUS = (
         links=("identity", "log", "inverse"),
         parameters=(SIGMA,),
         log_survival=lambda y, p: pm.logccdf(_normal(p), y),
+        random=lambda rng, p: rng.normal(p.mu, p.sigma),
         is_normal=True,
     ),
     Family(

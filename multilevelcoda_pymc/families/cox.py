@@ -56,6 +56,11 @@ def _size(response: Response) -> int:
     return len(response.knots) - _DEGREE - 1
 
 
+def constant_baseline(response: Response) -> Array:
+    """The weights under which the hazard does not change with time."""
+    return 1 / np.diag(_splines(response).c) / response.knots[-1]
+
+
 def _log_survival(y: Any, p: Values) -> Any:
     return -(y[_size(p.response) :] * p.baseline).sum(0) * p.mu
 

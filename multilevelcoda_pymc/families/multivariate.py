@@ -18,6 +18,7 @@ from multilevelcoda_pymc.families.sgb import log_gamma_draws, log_ratio_density
 from multilevelcoda_pymc.formula.design import Response
 from multilevelcoda_pymc.simplex.operations import close_logs
 
+_UNCORRELATED = np.ones((1, 1, 1, 1))  # for a single coordinate
 _PARTS = Support("above zero", lambda y: ~(y <= 0))
 
 
@@ -49,7 +50,7 @@ def _log_shares(y: Array, _: Response) -> Array:
 
 
 def _normal_density(y: Any, p: Values) -> Any:
-    factor = p.rescor.dimshuffle(2, 3, 0, 1)
+    factor = pt.as_tensor(getattr(p, "rescor", _UNCORRELATED)).dimshuffle(2, 3, 0, 1)
     whitener = pt.linalg.inv(factor).dimshuffle(2, 3, 0, 1)
     white = (whitener * ((y - p.mu) / p.sigma)[None]).sum(1)
     log_determinant = pt.log(p.sigma).sum(0) + pt.log(pt.diagonal(factor, 0, 2, 3)).sum(-1)
@@ -58,7 +59,7 @@ def _normal_density(y: Any, p: Values) -> Any:
 
 def _normal_draws(rng: np.random.Generator, p: Values) -> Array:
     return p.mu + p.sigma * np.einsum(
-        "ijs,jsn->isn", p.rescor[..., 0], rng.standard_normal(p.mu.shape)
+        "ijs,jsn->isn", getattr(p, "rescor", _UNCORRELATED)[..., 0], rng.standard_normal(p.mu.shape)
     )
 
 

@@ -56,6 +56,12 @@ def find_family(family: str | Family) -> Family:
     return (_BUILT_IN | _REGISTERED)[family]
 
 
+def portable(family: str | Family) -> str | Family:
+    """What another process needs to find this family: a built-in one's name, or the record."""
+    record = find_family(family)
+    return record.name if record.name in _BUILT_IN else record
+
+
 def variant(family: Family, response: Response, priors: Collection[str]) -> Family:
     """The form of the family that this left-hand side and these priors call for."""
     if family.name == "gaussian" and response.labels:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import as_pandas, column, numbers
+from multilevelcoda_pymc.data.frames import as_pandas, clusters, column, numbers
 from multilevelcoda_pymc.errors import DataError, DataWarning, FormulaError, listing, nearest, warn
 from multilevelcoda_pymc.formula.design import Design, Response
 from multilevelcoda_pymc.formula.predictors import PredictorBuilder
@@ -64,6 +64,8 @@ def bind(
         rows = _rows(frame, recipes, response, list(sides.values()), expected.partial_rows)
         response = learn_response(response, rows, expected.outcome)
         _refuse_circular(response, list(sides.values()))
+        for bar in (bar for side in sides.values() for bar in side.bars):
+            bar.ids = _nested(bar.ids, recipes[0].idvars if recipes else (), rows)
         builder = PredictorBuilder(columns_of(rows), keywords(recipes))
         predictors = tuple(
             builder.build(side, name, (name,) if k else _outcomes(response, expected.outcome))
@@ -74,6 +76,14 @@ def bind(
     return Design(formula, response, predictors, recipes), rows
 
 
+def left_side(formula: str, recipes: Sequence[Coordinates]) -> Response:
+    """What the main formula's left-hand side says, before any data are read."""
+    try:
+        return parse_response(parse(formula)[0][0], recipes)
+    except MisplacedError as error:
+        raise error.pointing_into(formula) from None
+
+
 def keywords(recipes: Sequence[Coordinates]) -> dict[str, tuple[str, ...]]:
     """The words that stand for several coordinates. Nested levels' `bilr` covers them all."""
     words: dict[str, tuple[str, ...]] = {}
@@ -82,6 +92,18 @@ def keywords(recipes: Sequence[Coordinates]) -> dict[str, tuple[str, ...]]:
         if between := [name for level in recipe.levels[:-1] for name in recipe.columns(level)]:
             words[recipe.keyword("between")] = tuple(between)
     return words
+
+
+def _nested(ids: tuple[str, ...], idvars: tuple[str, ...], rows: pd.DataFrame) -> tuple[str, ...]:
+    """(1|child) means each school's child, if complr was told so and child ids are reused."""
+    if len(ids) > 1 or ids[0] not in idvars[1:]:
+        return ids
+    chain = idvars[: idvars.index(ids[0]) + 1]
+    return (
+        chain
+        if len(clusters(rows, chain).categories) > len(clusters(rows, ids).categories)
+        else ids
+    )
 
 
 def _outcomes(response: Response, kind: str) -> tuple[str, ...]:
@@ -114,7 +136,10 @@ def _resolved(name: Node, known: Mapping[str, Sequence[str]]) -> Sequence[str]:
         return known[name.text]
     hint = nearest(name.text, map(quoted, known))
     if name.text.rstrip("0123456789") in ("ilr", "bilr", "wilr"):
-        hint = f"Coordinates come from mc.complr, and bilr and wilr need its idvar. {hint}"
+        hint = (
+            "Fit the result of mc.complr (for a subset, call it on the subset). bilr and wilr need "
+            "its idvar, and can only be predictors."
+        )
     raise MisplacedError(name.start, f"The data have no column {name.text!r}. {hint}")
 
 

@@ -136,6 +136,19 @@ class Design(msgspec.Struct, frozen=True):
         }
 
     @property
+    def stepped_variables(self) -> set[str]:
+        """The columns inside a factor or a comparison, whose mean would stand for one side only."""
+        return {
+            name.text
+            for predictor in self.predictors
+            for term in predictor.all_terms()
+            for factor in term.factors
+            for node in factor.inputs
+            for step in ([node] if isinstance(factor, Indicators) else node.comparisons())
+            for name in step.names()
+        }
+
+    @property
     def idvars(self) -> tuple[str, ...]:
         return self.compositions[0].idvars if self.compositions else ()
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.data.frames import label, labelled
+from multilevelcoda_pymc.data.frames import label, labelled, level_label
 from multilevelcoda_pymc.errors import listing, nearest
 from multilevelcoda_pymc.formula.syntax import MisplacedError, Node
 
@@ -68,6 +68,11 @@ def frozen(node: Node, columns: Columns) -> Node:
     """The node with `center` and `scale` fixed at these data's mean and SD."""
 
     def freeze(call: Node) -> Node:
+        is_test = call.kind == "operator" and call.text in ("==", "!=")
+        if is_test and _compares_labels(call, columns) and not _matches(call, columns).any():
+            raise MisplacedError(
+                call.start, f"{call.args[0]} is never {call.args[1]}. Check the spelling."
+            )
         if not call.calls(*_STANDARDISERS):
             return call
         inner = call.arguments("x")["x"]
@@ -123,4 +128,4 @@ def _compares_labels(node: Node, columns: Columns) -> bool:
 def _matches(node: Node, columns: Columns) -> Array:
     value, level = evaluate(node.args[0], columns), level_text(node.args[1])
     labels = value if isinstance(value, pd.Categorical) else labelled(np.ravel(value))
-    return np.asarray(labels.isin([level]))
+    return np.asarray(labels.isin([level_label(level, labels.categories)]))

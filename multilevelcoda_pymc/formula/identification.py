@@ -13,8 +13,9 @@ from multilevelcoda_pymc.formula.encodings import Numeric, Shares
 from multilevelcoda_pymc.simplex.partitions import basis, pivot_partition
 
 _DEPENDENT = 1e-7  # a column's part that the others cannot explain, relative to its spread
-_ROUNDING = 0.02  # how far rounded shares may stray from their total
-_SUM_NOISE = 0.15  # and how small that straying must be beside each share's own spread
+_STRAYING = 0.005  # how far a sum may miss its total, relative to it, beyond rounding
+_EXCEPTIONS = 0.02  # the share of rows that may miss it by more
+_SUM_NOISE = 0.4  # and the largest spread of the sum, beside each column's own
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ def _refuse_dependence(triangle: Array, sizes: Array, labels: Sequence[str]) -> 
         raise FormulaError(
             f"The design is rank-deficient: {labels[k]!r} is a combination of "
             f"{listing(involved, 12)}, so their effects cannot be told apart. Remove one of them. "
-            "(ilr = bilr + wilr, and clr coordinates sum to zero.)"
+            "(ilr = bilr + wilr; clr coordinates sum to zero; and columns that are constant within "
+            "clusters must be fewer than the clusters.)"
         )
 
 
@@ -96,23 +98,32 @@ def _refuse_constant_sums(terms: Sequence[Term], x: Array) -> None:
         t.labels[0] for t in terms if len(t.factors) == 1 and isinstance(t.factors[0], Numeric)
     }
     labels = labels_of(terms)
-    chosen = [k for k, name in enumerate(labels) if name in plain and 0 <= x[k].min() < x[k].max()]
+    chosen = [
+        k
+        for k, name in enumerate(labels)
+        if name in plain and x[k].min() >= 0 and not np.isin(x[k], (0, 1)).all()
+    ]
     if len(chosen) < 2 or x.shape[1] < len(chosen) + 10:
         return
-    values = x[chosen]
+    values = x[chosen][:, :: max(1, x.shape[1] // 5000)]  # A sample of rows is enough.
+    gaps = [np.diff(np.unique(own.round(12))) for own in values]
+    if min(map(len, gaps)) == 0:
+        return
+    steps = np.array([own.min() for own in gaps])  # What each column was rounded to.
     spreads, directions = values.std(1), np.linalg.eigh(np.corrcoef(values))[1]
     for direction in directions.T[:3]:
         order = np.argsort(-np.abs(direction))
         for count in range(2, len(order) + 1):
             members = np.sort(order[:count])
             sums = values[members].sum(0)
-            steady = (
-                np.abs(sums - np.median(sums)).max() <= max(_ROUNDING, 0.005 * count) * sums.mean()
-            )
-            if steady and sums.std() <= _SUM_NOISE * np.median(spreads[members]):
+            total = np.median(sums)
+            tolerance = _STRAYING * total + min(steps[members].max(), total / 10) * count / 2
+            close = np.abs(sums - total) <= tolerance
+            steady = close.mean() >= 1 - _EXCEPTIONS and total > 0
+            if steady and sums[close].std() <= _SUM_NOISE * np.median(spreads[members]):
                 names = [labels[chosen[k]] for k in members]
                 raise FormulaError(
-                    f"{listing(names, 20)} sum to {np.median(sums):.4g} in every row, so their "
+                    f"{listing(names, 20)} sum to {total:.4g} in (nearly) every row, so their "
                     "effects cannot be told apart from the intercept. Write "
                     f"shares({', '.join(names)}) instead, or use log-ratios with mc.complr."
                 )

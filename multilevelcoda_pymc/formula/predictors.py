@@ -31,7 +31,7 @@ class PredictorBuilder:
     def build(self, side: Side, parameter: str, outcomes: tuple[str, ...]) -> Predictor:
         named: list[tuple[str, Product]] = []
         smooths: list[Term] = []
-        for term in side.terms:
+        for term in self._per_level(side.terms):
             for single in self._per_coordinate(term):
                 if len(single) == 1 and single[0].calls("s"):
                     linear, penalised = self._smooth(single[0], str(term[0]))
@@ -47,6 +47,16 @@ class PredictorBuilder:
             self._groupings(side.bars, len(outcomes)),
             tuple(frozen(node, self.columns) for node in side.offsets),
         )
+
+    def _per_level(self, terms: list[Product]) -> list[Product]:
+        """With nested ids, a term of `bilr` once for each of bilr_school, bilr_child, …"""
+        for word, names in self.keywords.items():
+            if levels := [other for other, own in self.keywords.items() if set(own) < set(names)]:
+                split = (
+                    tuple(_renamed(f, {word: level}) for f in t) for t in terms for level in levels
+                )
+                terms = list({_name(term): term for term in split}.values())
+        return terms
 
     def _per_coordinate(self, term: Product) -> list[Product]:
         options = [self._alternatives(factor) for factor in term]
@@ -113,7 +123,11 @@ class PredictorBuilder:
     def _groupings(self, bars: list[Bar], outcomes: int) -> tuple[Grouping, ...]:
         merged: dict[frozenset[str], Grouping] = {}
         for number, bar in enumerate(bars):
-            named = [(_name(t), one) for t in bar.effects.terms for one in self._per_coordinate(t)]
+            named = [
+                (_name(t), one)
+                for t in self._per_level(bar.effects.terms)
+                for one in self._per_coordinate(t)
+            ]
             terms = self._coded(named, bar.effects.intercept)
             sets = (number if bar.correlated else UNCORRELATED,) * len(labels_of(terms))
             earlier = merged.get(frozenset(bar.ids), Grouping(bar.ids, (), ()))

@@ -66,6 +66,12 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
         for arg in self.args:
             yield from arg.names()
 
+    def comparisons(self) -> Iterator["Node"]:
+        if self.kind == "operator" and self.text in _COMPARISONS:
+            yield self
+        for arg in self.args:
+            yield from arg.comparisons()
+
     def rewritten(self, change: Callable[["Node"], "Node"]) -> "Node":
         """The tree with `change` applied to every node, from the leaves up."""
         args = tuple(arg.rewritten(change) for arg in self.args)

@@ -19,6 +19,7 @@ from multilevelcoda_pymc.inference.progress import Progress
 
 # Tried in turn while there are divergences, unless the user chose a value.
 _TARGET_ACCEPTS = (0.8, 0.95, 0.99)
+DEFAULT_TUNE = 300  # Enough, because the sampler starts in whitened coordinates.
 _MAX_DRAWS = 10**7
 _STATISTICS = ("diverging", "energy", "logp", "n_steps", "depth", "step_size", "maxdepth_reached")
 

@@ -40,7 +40,7 @@ class _OnDemandEffects(BackendArray):
 
     def __init__(self, problem: Problem, draws: Draws, seed: int) -> None:
         main, block = problem.predictors[0], problem.layout.group_blocks(0)[0]
-        levels, z = main.level_count(block), main.matrices.z[0]
+        levels, z = main.level_count(block), main.fitted_z(0)
         self.shape = (draws.chains, draws.count // draws.chains, len(block.effects), levels)
         self.dtype = np.dtype(float)
         by_group = (problem.outcome.weights, main.clusters[0].codes, levels)
@@ -57,7 +57,7 @@ class _OnDemandEffects(BackendArray):
         self._per_draw = [
             np.ascontiguousarray(x) for x in (weights, precision, draws.factor(block))
         ]
-        self._seed = seed
+        self._seed, self._spreads = seed, main.spreads[0]
         self._cached_stream = lru_cache(maxsize=8)(self._stream)
 
     def __getitem__(self, key: Any) -> Array:
@@ -89,4 +89,5 @@ class _OnDemandEffects(BackendArray):
             (*self.shape[:3], zz.shape[2])
         )
         draw_effects(*self._per_draw, zz, zxy, values.reshape(self.shape[0] * self.shape[1], -1))
+        values *= self._spreads[span]
         return values

@@ -13,7 +13,7 @@ from multilevelcoda_pymc.inference.compiler import collector_paused
 from multilevelcoda_pymc.inference.density import Density
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.inference.laplace import standardise
-from multilevelcoda_pymc.inference.nuts import Settings, sample
+from multilevelcoda_pymc.inference.nuts import DEFAULT_TUNE, Settings, sample
 from multilevelcoda_pymc.inference.posterior import SAMPLE, Draws, posterior_dataset
 from multilevelcoda_pymc.inference.progress import Progress, progress
 from multilevelcoda_pymc.inference.recovery import with_group_effects
@@ -39,7 +39,7 @@ def fit(
     *,
     weights: str | None = None,
     frequency_weights: str | None = None,
-    tune: int = 300,
+    tune: int = DEFAULT_TUNE,
     target_accept: float | None = None,
     cores: int | None = None,
 ) -> Fit:

@@ -26,18 +26,23 @@ def describe(draws: Array, ci_prob: float) -> dict[str, Array]:
     return {"mean": draws.mean(-1), "sd": draws.std(-1, ddof=1), "lower": ends[0], "upper": ends[1]}
 
 
-def parameter_draws(posterior: xr.Dataset) -> xr.DataArray:
-    """Every parameter but the individual effects, along one labelled dimension."""
-    names, columns = [], []
+def parameter_names(posterior: xr.Dataset) -> dict[str, list[str]]:
+    """The summary's rows for each variable, leaving out the individual effects."""
+    names = {}
     for name, variable in posterior.data_vars.items():
         if variable.ndim == 2:
-            names.append(str(name))
+            names[str(name)] = [str(name)]
         elif variable.ndim == 3:
             labels = posterior.indexes[variable.dims[2]]
-            names += [label if name == "beta" else f"{name}({label})" for label in labels]
-        else:
-            continue
-        columns.append(np.atleast_3d(variable.to_numpy()))
+            names[str(name)] = [label if name == "beta" else f"{name}({label})" for label in labels]
+    return names
+
+
+def parameter_draws(posterior: xr.Dataset) -> xr.DataArray:
+    """Those parameters along one labelled dimension."""
+    by_variable = parameter_names(posterior)
+    names = [name for own in by_variable.values() for name in own]
+    columns = [np.atleast_3d(posterior[variable].to_numpy()) for variable in by_variable]
     coords = {dim: posterior[dim] for dim in SAMPLE} | {"parameter": names}
     return xr.DataArray(np.concatenate(columns, axis=2), coords, (*SAMPLE, "parameter"))
 

@@ -99,7 +99,7 @@ def _design(problem: Problem, index: int, blocks: list[Block]) -> sparse.csr_arr
             continue
         cells = rows, data.clusters[block.grouping].codes
         pieces.append(
-            sparse.hstack([sparse.csr_array((z, cells)) for z in data.matrices.z[block.grouping]])
+            sparse.hstack([sparse.csr_array((z, cells)) for z in data.fitted_z(block.grouping)])
         )
     each_outcome = sparse.eye_array(len(data.scales))
     return sparse.hstack([sparse.kron(each_outcome, p, format="csr") for p in pieces], format="csr")

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.families.family import Parameter, half_t, prior
+from multilevelcoda_pymc.formula.bind import keywords
 from multilevelcoda_pymc.formula.design import Design, Term
 from multilevelcoda_pymc.formula.encodings import Indicators
 from multilevelcoda_pymc.model.layout import Block, qualified
@@ -51,6 +52,7 @@ def coefficient_slots(problem: Problem, index: int) -> Iterator[Slot]:
     predictor, free = layout.design.predictors[index], data.free
     plain = [label for term in predictor.terms for label in term.labels]
     names = dict(zip(plain, layout.column_labels(predictor), strict=True))
+    words = keywords(layout.design.compositions)
     units = _pooled(1 / free.spreads, free.terms, layout.design)
     for outcome, scale in zip(predictor.outcomes, data.scales, strict=True):
         for term, label, unit in zip(free.terms, free.labels, units, strict=True):
@@ -63,6 +65,9 @@ def coefficient_slots(problem: Problem, index: int) -> Iterator[Slot]:
             if not predictor.has_intercept:  # The slopes must then carry the outcome's level too.
                 width = np.hypot(scale.spread, scale.center) * unit
             wider = [label] if label.startswith("`") and label != term.name else [label, term.name]
+            if len(term.factors) == 2:
+                wider.append(":".join(reversed(term.name.split(":"))))
+            wider += [word for word, columns in words.items() if label in columns]
             aliases = [qualified(outcome, name) for name in wider]
             if index == 0:
                 aliases += [*wider, *(["common"] if term.factors else [])]

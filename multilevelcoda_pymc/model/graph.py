@@ -117,7 +117,12 @@ class _Builder:
         pm.Potential(f"{name}_density", density[0])
         if rotation is not None:
             effects = (effects.reshape((-1, rotation.shape[0])) @ rotation).ravel()
-        return self._output(name, effects, size, levels)
+        reported = effects
+        if block.grouping is not None and self.problem.layout.design.response.weights:
+            spreads = self.problem.predictors[block.predictor].spreads[block.grouping]
+            reported = effects * data(f"{name}_spreads", np.tile(spreads, size))
+        self._output(name, reported, size, levels)
+        return effects
 
     def _parameter(self, parameter: Parameter) -> Any:
         problem, name = self.problem, parameter.name
@@ -146,7 +151,7 @@ class _Builder:
         grouping: tuple[Any, Any]
         if main.clusters:
             factor = factors[problem.layout.group_blocks(0)[0].variable]
-            grouping = main.matrices.z[0], main.clusters[0].codes
+            grouping = main.fitted_z(0), main.clusters[0].codes
         else:
             factor, grouping = data("no_factor", np.zeros((len(y), len(y)))), (None, None)
         xy = np.vstack([main.fitted_columns(), y])
@@ -158,8 +163,8 @@ class _Builder:
         own = self.problem.predictors[index]
         outcomes, groups = len(own.scales), []
         blocks = self.problem.layout.group_blocks(index)
-        for block, values, ids in zip(blocks, own.matrices.z, own.clusters, strict=True):
-            z = data(f"{block.variable}_columns", values, static=[0])
+        for position, (block, ids) in enumerate(zip(blocks, own.clusters, strict=True)):
+            z = data(f"{block.variable}_columns", own.fitted_z(position), static=[0])
             effects = grouped[block.variable].reshape((outcomes, z.type.shape[0] or z.shape[0], -1))
             groups.append(
                 (effects[..., data(f"{block.variable}_codes", ids.codes.astype(np.uint32))], z)

@@ -53,7 +53,9 @@ class Layout:
     def parameters(self) -> list[Parameter]:
         """The family's parameters that have no formula."""
         predicted = {predictor.parameter for predictor in self.design.predictors}
-        return [p for p in self.family.parameters if p.name not in predicted]
+        # A composition of two parts has one coordinate, and so no correlations.
+        own = (p for p in self.family.parameters if p.domain != "correlation" or self.components(p))
+        return [p for p in own if p.name not in predicted]
 
     def has_thresholds(self, index: int) -> bool:
         """Whether thresholds take the place of this predictor's intercept."""

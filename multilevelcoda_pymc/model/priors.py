@@ -24,7 +24,7 @@ from multilevelcoda_pymc.model.problem import Problem
 
 CONSTANT = "Constant"
 _LKJ = ("LKJCorr", "LKJ", "LKJCholeskyCov")
-_DOMAINS = {"positive": (0, np.inf), "unit": (0, 1)}
+DOMAINS = {"positive": (0, np.inf), "unit": (0, 1)}
 
 
 class Priors(Mapping[str, Any]):
@@ -91,7 +91,8 @@ def bounds(spec: PriorSpec) -> tuple[float, float]:
 
 
 def _squeezed(name: object) -> str:
-    return re.sub(r"\s", "", str(name))
+    """The name without the spaces that formulas allow around operators."""
+    return re.sub(r"\s*([|,~:*/+()-])\s*", r"\1", str(name).strip())
 
 
 def _spec(value: Any, slot: Slot) -> PriorSpec:
@@ -114,7 +115,10 @@ def _spec(value: Any, slot: Slot) -> PriorSpec:
     ):
         return _spec(inner, slot)
     try:
-        return prior(value.name, **{key: np.asarray(x).item() for key, x in value.args.items()})
+        return prior(
+            value.name,
+            **{key: np.asarray(x).item() for key, x in value.args.items() if x is not None},
+        )
     except (TypeError, ValueError):
         raise Error(
             f"The arguments of the prior for {slot.name} must be single numbers: {value}. "
@@ -129,15 +133,15 @@ def _checked(spec: PriorSpec, slot: Slot) -> PriorSpec:
         if spec.name not in names or not 0 < spec.args.get(key, 0) < np.inf:
             raise Error(f"{refusal} use Prior({names[0]!r}, {key}=<a positive number>).")
         return prior(names[0], **{key: spec.args[key]})
-    lowest, highest = _DOMAINS.get(slot.domain, (-np.inf, np.inf))
+    lowest, highest = DOMAINS.get(slot.domain, (-np.inf, np.inf))
     if spec.name == CONSTANT and slot.domain != "ordered":
         if not lowest < spec.args["value"] < highest:
             raise Error(f"{refusal} the value must lie between {lowest} and {highest}.")
         return spec
     distribution: Any = getattr(pm, spec.name, None)
     if Continuous not in getattr(distribution, "__mro__", ()):
-        hint = nearest(spec.name, pm.distributions.continuous.__all__)
-        raise Error(f"{refusal} it is not a continuous PyMC distribution. {hint}")
+        hint = nearest(spec.name, set(pm.distributions.continuous.__all__) - {spec.name})
+        raise Error(f"{refusal} that distribution is not supported. {hint}")
     accepted = set(inspect.signature(distribution.dist).parameters) - {"args", "kwargs"}
     for name in spec.args.keys() - accepted:
         raise Error(
@@ -148,7 +152,9 @@ def _checked(spec: PriorSpec, slot: Slot) -> PriorSpec:
         density = pm.logp(variable, np.float64(0.5)).eval(mode="FAST_COMPILE")
     except (TypeError, ValueError, NotImplementedError, ParameterValueError) as error:
         raise Error(f"{refusal} {error}. Check its arguments.") from None
-    if np.isnan(density):
+    if np.isnan(density) or any(
+        np.isinf(x) for k, x in spec.args.items() if k not in ("lower", "upper")
+    ):
         raise Error(f"{refusal} its density is undefined. Check its arguments.")
     lower, upper = bounds(spec)
     if (

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.arrays import Array, first_rows
 from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.errors import DataError, FormulaError
 from multilevelcoda_pymc.families.family import Scale
 from multilevelcoda_pymc.families.links import PROBABILITY_LINKS
 from multilevelcoda_pymc.families.registry import check_outcome, check_variation
-from multilevelcoda_pymc.formula.design import labels_of
+from multilevelcoda_pymc.formula.design import Response, labels_of
 from multilevelcoda_pymc.formula.identification import FreeColumns, free_columns, triangular_factor
 from multilevelcoda_pymc.formula.matrices import Matrices, matrices
 from multilevelcoda_pymc.formula.response import Outcome, read_outcome
@@ -26,6 +26,11 @@ class PredictorData:
     clusters: list[pd.Categorical]
     free: FreeColumns
     scales: list[Scale]  # per outcome
+    spreads: list[Array]  # per grouping, what each level's effects are multiplied by
+
+    def fitted_z(self, grouping: int) -> Array:
+        """A grouping's columns, as they multiply effects that share one covariance."""
+        return self.matrices.z[grouping] * self.spreads[grouping][self.clusters[grouping].codes]
 
     def fitted_columns(self) -> Array:
         """The free fixed columns, then the smooths'."""
@@ -63,15 +68,14 @@ class Problem:
     def restricted(self, kept: Array) -> "Problem":
         """The same model, with the same centring, on some of the rows."""
         rows, design = self.rows[kept], self.layout.design
-        predictors = [
-            replace(
-                data,
-                matrices=data.matrices.take(kept),
-                clusters=[clusters(rows, grouping.ids) for grouping in predictor.groupings],
+        outcome, predictors = read_outcome(design.response, rows), []
+        for data, predictor in zip(self.predictors, design.predictors, strict=True):
+            ids = [clusters(rows, grouping.ids) for grouping in predictor.groupings]
+            spreads = [_group_spreads(levels, outcome, design.response) for levels in ids]
+            predictors.append(
+                replace(data, matrices=data.matrices.take(kept), clusters=ids, spreads=spreads)
             )
-            for data, predictor in zip(self.predictors, design.predictors, strict=True)
-        ]
-        return Problem(self.layout, rows, read_outcome(design.response, rows), predictors)
+        return Problem(self.layout, rows, outcome, predictors)
 
 
 def pose(layout: Layout, rows: pd.DataFrame) -> Problem:
@@ -93,12 +97,14 @@ def pose(layout: Layout, rows: pd.DataFrame) -> Problem:
             scales = [Scale(parameter.link.forward(parameter.typical(predictors[0].scales[0])))]
         ids = [clusters(rows, grouping.ids) for grouping in predictor.groupings]
         for grouping, levels in zip(predictor.groupings, ids, strict=True):
-            _check_levels(grouping.name, len(levels.categories), outcome, layout)
-        predictors.append(PredictorData(encoded, ids, free, scales))
+            _check_levels(grouping.name, levels, outcome, layout)
+        spreads = [_group_spreads(levels, outcome, design.response) for levels in ids]
+        predictors.append(PredictorData(encoded, ids, free, scales, spreads))
     return Problem(layout, rows, outcome, predictors)
 
 
-def _check_levels(name: str, count: int, outcome: Outcome, layout: Layout) -> None:
+def _check_levels(name: str, ids: pd.Categorical, outcome: Outcome, layout: Layout) -> None:
+    count, response = len(ids.categories), layout.design.response
     if count < 2:
         raise DataError(f"{name} has only one level in the rows used. Remove its group term.")
     if count == outcome.weights.sum().round() and layout.family.is_normal:
@@ -106,6 +112,25 @@ def _check_levels(name: str, count: int, outcome: Outcome, layout: Layout) -> No
             f"Every level of {name} has one row, so its effects cannot be told from the residuals. "
             "Remove its group term, or group by a column whose values repeat."
         )
+    y = outcome.y / np.nansum(outcome.y, axis=0) if response.composition else outcome.y
+    # A few repeats of a count can agree by chance.
+    repeats = len(ids) - count >= (20 if layout.family.is_discrete else 1)
+    if repeats and np.allclose(y, y[:, first_rows(ids.codes)[ids.codes]], rtol=1e-12, atol=0):
+        raise DataError(
+            f"{response.name} never changes within a level of {name}, so the repeated rows add "
+            f"nothing. Keep one row per {name}, and remove its group term."
+        )
+
+
+def _group_spreads(ids: pd.Categorical, outcome: Outcome, response: Response) -> Array:
+    """A survey weight must also weigh its group's effects, or it would barely move the intercept.
+
+    Raising their normal density to the group's mean weight divides their variance by it.
+    """
+    if not response.weights or response.frequency_weights:
+        return np.ones(len(ids.categories))
+    weights = np.bincount(ids.codes, outcome.weights) / np.bincount(ids.codes)
+    return np.sqrt(weights.mean() / weights)
 
 
 def _scales(layout: Layout, outcome: Outcome, x: Array, offset: Array) -> list[Scale]:

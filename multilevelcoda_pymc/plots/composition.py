@@ -134,6 +134,8 @@ def plot_variation(comp: Composition, recipe: Coordinates, names: Names) -> Figu
 
 def plot_outliers(table: pd.DataFrame, recipe: Coordinates, names: Names) -> Figure:
     facets = list(table.dropna(subset="distance").groupby("level", sort=False))
+    if not facets:
+        raise Error("No level has enough distinct values to judge outliers by. Add rows.")
     figure, axes = wrapped(len(facets), 3.2, 3.0)
     for ax, (level, facet) in zip(axes, facets, strict=True):
         shown = facet.sort_values("distance")

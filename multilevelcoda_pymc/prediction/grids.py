@@ -11,7 +11,7 @@ import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, first_rows
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import clusters, combinations, label, labelled
+from multilevelcoda_pymc.data.frames import clusters, combinations, label, labelled, level_label
 from multilevelcoda_pymc.errors import Error, nearest
 from multilevelcoda_pymc.formula.variables import columns_of
 from multilevelcoda_pymc.prediction.surface import Surface
@@ -73,7 +73,8 @@ def reference_grid(
     groupings = {g.ids for p in surface.predictors for g in p.groups} if by_cluster else set()
     levels = {names: clusters(data, names) for names in sorted(groupings)}
     source = columns_of(data)
-    factors = [source[name] for name in sorted(surface.factors - set(fixed))]
+    averaged = surface.factors | surface.stepped.intersection(covariates(surface))
+    factors = [source[name] for name in sorted(averaged - set(fixed))]
     cell = combinations([unit, *factors, *(x.codes for x in levels.values())], len(data))
     first = first_rows(cell)
     order = np.argsort(unit[first], kind="stable")
@@ -88,7 +89,7 @@ def reference_grid(
             node.text: x * shares.total for node, x in zip(shares.inputs, closed, strict=True)
         }
     columns = {
-        name: source[name][first] if name in surface.factors else mean(source[name], weights)
+        name: source[name][first] if name in averaged else mean(source[name], weights)
         for name in surface.variables
     }
     for recipe in used_compositions(surface):
@@ -161,6 +162,7 @@ def _values(surface: Surface, name: str, given: Any) -> list[Any]:
     if name not in surface.factors:
         return list(dict.fromkeys(checked_finite(listed, f"values of {name}").ravel().tolist()))
     known = {label(value): value for value in observed_values(surface, name)}
+    listed = [level_label(value, known) for value in listed]
     for value in listed:
         if label(value) not in known:
             raise Error(f"{name} has no level {value!r}. {nearest(value, known)}")

@@ -13,10 +13,13 @@ from multilevelcoda_pymc.data.frames import (
     clusters,
     column,
     labelled,
+    level_label,
     numbers,
     refuse_rows,
 )
 from multilevelcoda_pymc.data.parts import positive_parts
+from multilevelcoda_pymc.formula.encodings import level_codes
+from multilevelcoda_pymc.formula.syntax import Node
 from multilevelcoda_pymc.prediction.grids import used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface
 
@@ -25,6 +28,14 @@ def model_rows(surface: Surface, newdata: Any, also: set[str]) -> pd.DataFrame:
     """The typed columns that the predictors read, those in `also`, and any ids that are there."""
     frame = as_pandas(newdata.data if isinstance(newdata, Composition) else newdata)
     columns: dict[str, Any] = {}
+    groupings = [group.ids for p in surface.predictors for group in p.groups]
+    for ids in (*groupings, surface.idvars):
+        # An id in the index, or a child without its school, must not pass for no id at all.
+        last = max(
+            (k for k, name in enumerate(ids) if name in {*frame, *frame.index.names}), default=-1
+        )
+        for name in ids[: last + 1]:
+            column(frame, name)
     for recipe in surface.compositions:
         if recipe.total_column in surface.variables and recipe.total_column not in frame:
             frame[recipe.total_column] = sum(numbers(frame, part) for part in recipe.parts)
@@ -32,16 +43,28 @@ def model_rows(surface: Surface, newdata: Any, also: set[str]) -> pd.DataFrame:
         columns |= _coordinates(recipe, frame, surface.data)
     for name in sorted((surface.variables | also) - set(columns)):
         is_text = surface.data[name].dtype == "category"
-        columns[name] = labelled(column(frame, name)) if is_text else numbers(frame, name)
+        columns[name] = (
+            _known_levels(frame, name, surface.data[name]) if is_text else numbers(frame, name)
+        )
         refuse_rows(
             frame,
             pd.isna(columns[name]),
             f"Column {name!r} is missing",
             "Fill it in, or remove those rows.",
         )
-    ids = {name for p in surface.predictors for group in p.groups for name in group.ids}
-    columns |= {name: labelled(column(frame, name)) for name in ids - set(columns) if name in frame}
+    wanted = {name for ids in groupings for name in ids}
+    columns |= {
+        name: labelled(column(frame, name)) for name in wanted - set(columns) if name in frame
+    }
     return pd.DataFrame(columns, index=frame.index)
+
+
+def _known_levels(frame: pd.DataFrame, name: str, fitted: pd.Series) -> pd.Categorical:
+    levels, given = tuple(labelled(fitted, sort=True).categories), labelled(column(frame, name))
+    values = labelled(given.map(lambda text: level_label(text, levels), na_action="ignore"))
+    if not values.isna().any():
+        level_codes(Node("name", name), {name: values}, levels)
+    return values
 
 
 def _coordinates(

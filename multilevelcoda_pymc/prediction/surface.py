@@ -56,6 +56,7 @@ class Surface:
     predictors: list[PredictorDraws]
     parameters: dict[str, Array]
     chains: int
+    stepped: frozenset[str] = frozenset()  # numbers that references treat like factors
 
     @property
     def count(self) -> int:
@@ -118,6 +119,7 @@ def surface_of(m: Fit | Surface, draws: Draws | None = None) -> Surface:
         predictors,
         draws.parameters,
         draws.chains,
+        frozenset(design.stepped_variables),
     )
 
 

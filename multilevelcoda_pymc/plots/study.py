@@ -1,0 +1,67 @@
+"""Power curves, and a study's other measures."""
+
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+
+from multilevelcoda_pymc.data.frames import column_names
+from multilevelcoda_pymc.errors import Error, check_choice, nearest
+from multilevelcoda_pymc.plots.style import (
+    Names,
+    colour,
+    dashes,
+    legend,
+    marker,
+    reference_line,
+    wrapped,
+)
+from multilevelcoda_pymc.simulation.study import Study
+
+_SHOWN = 9
+
+
+def plot_study(study: Study, quantities: str | Sequence[str] | None, measure: str) -> Figure:
+    check_choice("measure", measure, ("power", "coverage", "bias", "width"))
+    summary, names = study.summary().dropna(subset="quantity"), Names()
+    summary[list(study.designs)] = summary[list(study.designs)].map(
+        lambda x: x if isinstance(x, int | float) else str(x)
+    )
+    along, *rest = list(study.designs) or ["replications"]
+    # By default, the effects that there are to detect.
+    effects = summary[
+        (summary["truth"] != 0) & ~summary["quantity"].str.contains(r"Intercept|^sd\(|^sigma")
+    ]
+    chosen = (
+        column_names(quantities, "quantities")
+        or (effects if len(effects) else summary)["quantity"].unique()[:_SHOWN]
+    )
+    figure, axes = wrapped(len(chosen), sharey=measure in ("power", "coverage"))
+    handles = {}
+    for ax, quantity in zip(axes, chosen, strict=True):
+        own = summary[summary["quantity"] == quantity]
+        if own.empty:
+            raise Error(
+                f"The study has no quantity {quantity!r}. {nearest(quantity, summary['quantity'])}"
+            )
+        for k, (settings, curve) in enumerate(
+            own.groupby(rest, sort=False) if rest else [((), own)]
+        ):
+            line = ax.errorbar(
+                curve[along],
+                curve[measure],
+                1.96 * curve[f"{measure}_se"],
+                color=colour(k),
+                linestyle=dashes(k),
+                marker=marker(k),
+                markersize=4,
+            )
+            handles[", ".join(map(names.setting, rest, settings))] = line
+        reference_line(ax.axhline, {"power": 0.8, "bias": 0.0}.get(measure))
+        ax.set_title(names(quantity), fontsize=10)
+        if measure == "power":
+            ax.set_ylim(0, 1.03)
+    if rest:
+        legend(figure, handles)
+    figure.supxlabel(names(along), fontsize=10)
+    figure.supylabel(f"{measure.capitalize()} (± 1.96 Monte Carlo SE)", fontsize=10)
+    return figure

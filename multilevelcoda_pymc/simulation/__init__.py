@@ -1,0 +1,1 @@
+"""Simulated data, and studies of what a design can detect."""

@@ -1,0 +1,149 @@
+"""`simulate`: a multilevel data set with a known truth."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array, Seed, generator
+from multilevelcoda_pymc.data.complr import complr
+from multilevelcoda_pymc.data.composition import Composition
+from multilevelcoda_pymc.errors import Error, check_count, check_probability, nearest
+from multilevelcoda_pymc.families.family import Family
+from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.simplex.operations import checked_finite
+from multilevelcoda_pymc.simulation.compositions import population
+from multilevelcoda_pymc.simulation.outcomes import outcome_columns, true_model
+
+MAX_ROWS = 20_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation:
+    """Unpacks as `data, truth`. `truth` is indexed like a fit's summary."""
+
+    data: pd.DataFrame
+    truth: pd.Series
+    parts: tuple[str, ...]
+    total: float
+    model: Fit | None  # Its one draw is the truth.
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.data, self.truth))
+
+    def __repr__(self) -> str:
+        return f"{self.data}\n\nTruth\n{self.truth.to_string()}"
+
+
+def simulate(
+    formula: Any = None,
+    truth: Mapping[str, Any] | None = None,
+    family: str | Family = "gaussian",
+    link: str | None = None,
+    *,
+    mean: Mapping[str, float] | None = None,
+    between: Any = None,
+    within: Any = None,
+    pilot: Composition | None = None,
+    clusters: int = 100,
+    days: int | Sequence[int] = 7,
+    cluster_covariates: Mapping[str, Any] | None = None,
+    covariates: Mapping[str, Any] | None = None,
+    autocorrelation: float = 0.0,
+    missing_days: float = 0.0,
+    detection_limit: float | Mapping[str, float] = 0.0,
+    categories: Sequence[Any] | None = None,
+    follow_up: float | None = None,
+    random_seed: Seed = None,
+) -> Simulation:
+    """Simulate `ID`, `Time`, parts, covariates and, given a formula, its outcome.
+
+    Parameters
+    ----------
+    truth
+        Values by the names in a fit's summary, or lists for a block such as "wilr". Coefficients
+        and correlations default to zero.
+    mean, between, within, pilot
+        The mean composition, whose sum is the total, and the covariances of its pivot coordinates
+        (a variance, a list of them, or a matrix); or a `Composition` to estimate them from.
+    clusters, days
+        Rows per cluster: one number, one for each cluster, or values to draw from.
+    cluster_covariates, covariates
+        Columns with a value per cluster, and per row. Each is a SciPy distribution, a function of
+        a random generator and a size, or a list of values to draw from.
+    autocorrelation
+        The correlation of one day's deviation from the cluster's composition with the next day's.
+    missing_days
+        The chance that a row is lost.
+    detection_limit
+        Amounts below it are recorded as zero. The outcome depends on the true amounts.
+    categories, follow_up
+        The levels of an ordinal or categorical outcome; the time at which a censored one ends.
+    """
+    rng, people = generator(random_seed), population(mean, between, within, pilot)
+    if not -1 < autocorrelation < 1:
+        raise Error(f"autocorrelation must lie between -1 and 1, not {autocorrelation!r}.")
+    if missing_days:
+        check_probability("missing_days", missing_days)
+    frame = people.draw(_sizes(clusters, days, rng), autocorrelation, rng)
+    for source, rows in (
+        (cluster_covariates, frame["ID"].to_numpy() - 1),
+        (covariates, np.arange(len(frame))),
+    ):
+        for name, distribution in (source or {}).items():
+            if name in frame:
+                raise Error(f"There is already a simulated column {name!r}. Rename the covariate.")
+            frame[name] = _covariate(name, distribution, int(rows[-1]) + 1, rng)[rows]
+    frame = frame[rng.random(len(frame)) >= missing_days].reset_index(drop=True)
+    model, values = None, pd.Series(dtype=float)
+    if formula is not None:
+        comp = complr(frame, people.parts, "ID", people.total)
+        model = true_model(formula, comp, family, link, truth or {}, categories, follow_up, rng)
+        frame, values = (
+            frame.assign(**outcome_columns(model, follow_up, rng)),
+            model.draws[0, 0].to_series(),
+        )
+    elif truth:
+        raise Error(
+            "truth needs a formula to belong to. Pass one, such as 'y ~ bilr + wilr + (1|ID)'."
+        )
+    limits = (
+        detection_limit
+        if isinstance(detection_limit, Mapping)
+        else dict.fromkeys(people.parts, detection_limit)
+    )
+    for part, limit in limits.items():
+        if part not in people.parts:
+            raise Error(
+                f"detection_limit names {part!r}, which is not a part. "
+                f"{nearest(part, people.parts)}"
+            )
+        frame[part] = frame[part].mask(frame[part] < limit, 0.0)
+    return Simulation(frame, values.rename("truth"), people.parts, people.total, model)
+
+
+def _sizes(clusters: int, days: Any, rng: np.random.Generator) -> Array:
+    check_count("clusters", clusters, 1, MAX_ROWS)
+    options = checked_finite(days, "days").ravel()
+    if (
+        not options.size
+        or options.min() < 1
+        or (options % 1).any()
+        or clusters * options.mean() > MAX_ROWS
+    ):
+        raise Error(
+            f"days must be whole numbers from 1, and give at most {MAX_ROWS:,} rows in all."
+        )
+    return (options if len(options) == clusters else rng.choice(options, clusters)).astype(int)
+
+
+def _covariate(name: str, source: Any, size: int, rng: np.random.Generator) -> Array:
+    if hasattr(source, "rvs"):
+        values = source.rvs(size=size, random_state=rng)
+    else:
+        values = source(rng, size) if callable(source) else rng.choice(np.atleast_1d(source), size)
+    if np.shape(values) != (size,):
+        raise Error(f"The covariate {name!r} must give {size:,} values, not {np.shape(values)}.")
+    return np.asarray(values)

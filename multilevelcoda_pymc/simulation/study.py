@@ -1,0 +1,229 @@
+"""`simulation_study`: bias, coverage and power over a grid of designs."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.analysis.substitution import substitution
+from multilevelcoda_pymc.arrays import Seed, generator
+from multilevelcoda_pymc.errors import (
+    ConvergenceWarning,
+    Error,
+    FeasibilityWarning,
+    FileError,
+    check_count,
+    check_probability,
+    warn,
+)
+from multilevelcoda_pymc.families.family import Family
+from multilevelcoda_pymc.families.registry import portable
+from multilevelcoda_pymc.files import replacing
+from multilevelcoda_pymc.inference.progress import progress
+from multilevelcoda_pymc.inference.workers import distributed
+from multilevelcoda_pymc.simulation.replication import Record, Replication, move_names, replicate
+from multilevelcoda_pymc.simulation.simulate import simulate
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_REPLICATIONS = 1_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """`fits` has a line per replication, and `estimates` one per replication and quantity."""
+
+    designs: pd.DataFrame
+    fits: pd.DataFrame  # design, replication, failed, problem
+    estimates: pd.DataFrame  # design, replication, quantity, truth, mean, lower, upper
+
+    def summary(self) -> pd.DataFrame:
+        """Per design and quantity: bias, coverage, interval width and power, each with its `_se`.
+
+        Power is the share of intervals that exclude zero. Fits that failed a convergence check are
+        included, and counted in `unconverged`; those that gave no result are counted in `failed`.
+        """
+        e = self.estimates
+        measures = pd.DataFrame(
+            {
+                "bias": e["mean"] - e["truth"],
+                "coverage": (e["lower"] <= e["truth"]) & (e["truth"] <= e["upper"]),
+                "width": e["upper"] - e["lower"],
+                "power": (e["lower"] > 0) | (e["upper"] < 0),
+            }
+        ).astype(float)
+        groups = measures.assign(truth=e["truth"]).groupby([e["design"], e["quantity"]], sort=False)
+        table = groups[["truth"]].mean()
+        for name in measures:
+            table[name], table[f"{name}_se"] = groups[name].mean(), groups[name].sem()
+        troubles = self.fits.assign(unconverged=(self.fits["problem"] != "") & ~self.fits["failed"])
+        counts = troubles.groupby("design")[["failed", "unconverged"]].sum()
+        table = table.assign(replications=groups.size()).reset_index("quantity")
+        return self.designs.join(table).join(counts).reset_index(drop=True)
+
+    def plot(
+        self, quantities: str | Sequence[str] | None = None, measure: str = "power"
+    ) -> "Figure":
+        """Curves of "power", "coverage", "bias" or "width" along the grid's first setting."""
+        from multilevelcoda_pymc.plots.study import plot_study
+
+        return plot_study(self, quantities, measure)
+
+    def __repr__(self) -> str:
+        return self.summary().to_string(index=False, max_rows=40, float_format="{:.3g}".format)
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html(index=False, max_rows=40, float_format="{:.3g}".format)
+
+
+def simulation_study(
+    formula: Any,
+    truth: Mapping[str, Any],
+    family: str | Family = "gaussian",
+    link: str | None = None,
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    replications: int = 200,
+    delta: Any = None,
+    ci_prob: float = 0.95,
+    fit_options: Mapping[str, Any] | None = None,
+    path: str | PathLike[str] | None = None,
+    executor: Any = None,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+    **design: Any,
+) -> Study:
+    """Simulate and fit many data sets for every design in a grid.
+
+    Parameters
+    ----------
+    grid
+        Values to cross, for arguments of `simulate` or names in `truth`: {"clusters": [50, 100]}.
+    delta
+        Also assess the grand-mean substitution effects of these amounts.
+    fit_options
+        Arguments for `fit`, such as priors or draws.
+    path
+        A folder that keeps each finished replication. Running the same call again resumes.
+    executor
+        A number of local processes, a Dask client or a `concurrent.futures.Executor`. By default a
+        process per core. Results do not depend on it.
+    design
+        The other arguments of `simulate`.
+    """
+    check_probability("ci_prob", ci_prob)
+    if not isinstance(grid, Mapping | None) or not all(
+        np.iterable(v) and len(v) for v in (grid or {}).values()
+    ):
+        raise Error("grid must list values for each setting, such as {'clusters': [50, 100]}.")
+    sizes = [len(values) for values in (grid or {}).values()]
+    check_count(
+        "replications", replications, 2, MAX_REPLICATIONS // int(np.prod(sizes, dtype=float))
+    )
+    designs = [
+        dict(zip(grid or {}, values, strict=True)) for values in product(*(grid or {}).values())
+    ]
+    seed, folder, total = (
+        int(generator(random_seed).integers(2**62)),
+        _folder(path),
+        len(designs) * replications,
+    )
+    options = {"formula": formula, "family": portable(family), "link": link, **(fit_options or {})}
+    truths: dict[str, tuple[int, int, pd.Series]] = {}
+    records: dict[str, Record] = {}
+
+    def pending() -> Iterator[tuple[Replication]]:
+        # Replications come first, so that a mistake in any design shows at once.
+        for number, (index, own) in product(range(replications), enumerate(designs)):
+            rng = np.random.default_rng([seed, index, number])
+            settings = design | {
+                name: x for name, x in own.items() if name in simulate.__kwdefaults__
+            }  # type: ignore[operator]
+            values = {**truth, **{name: x for name, x in own.items() if name not in settings}}
+            made = simulate(formula, values, family, link, random_seed=rng, **settings)
+            seeded = options | {"random_seed": int(rng.integers(2**62))}
+            task = Replication(
+                made.data,
+                made.parts,
+                made.total,
+                settings.get("detection_limit"),
+                seeded,
+                delta,
+                ci_prob,
+            )
+            key = task.key
+            truths[key] = index, number, pd.concat([made.truth, _true_effects(made.model, delta)])
+            if folder and (folder / f"{key}.json").exists():
+                records[key] = _read(folder / f"{key}.json")
+                shown.reached(len(records))
+            else:
+                yield (task,)
+
+    with progress(progressbar) as shown:
+        shown.stage("Replications", total)
+        for record in distributed(replicate, pending(), total, executor):
+            records[record.key] = record
+            if folder:
+                with replacing(folder / f"{record.key}.json") as temporary:
+                    temporary.write_bytes(msgspec.json.encode(record))
+            shown.reached(len(records))
+    return _study(pd.DataFrame(designs, index=range(len(designs))), truths, records)
+
+
+def _true_effects(model: Any, delta: Any) -> pd.Series:
+    if delta is None:
+        return pd.Series(dtype=float)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FeasibilityWarning)  # Impossible moves are left out.
+        moves = substitution(model, delta)
+    return pd.Series(moves.values[:, 0], move_names(moves.keys)).dropna()
+
+
+def _study(
+    designs: pd.DataFrame, truths: dict[str, tuple[int, int, pd.Series]], records: dict[str, Record]
+) -> Study:
+    fits, estimates = [], []
+    for key, (design, number, truth) in sorted(truths.items(), key=lambda item: item[1][:2]):
+        found = records[key].estimates
+        fits.append((design, number, not found, records[key].problem))
+        estimates += [
+            (design, number, name, x, *found[name]) for name, x in truth.items() if name in found
+        ]
+    if failed := [problem for *_, has_failed, problem in fits if has_failed]:
+        message = f"{len(failed):,} of {len(fits):,} fits failed. The first: {failed[0]}"
+        if not estimates:
+            raise Error(message)
+        warn(f"{message} See .fits for the others.", ConvergenceWarning)
+    place = ["design", "replication"]
+    return Study(
+        designs,
+        pd.DataFrame(fits, columns=[*place, "failed", "problem"]),
+        pd.DataFrame(estimates, columns=[*place, "quantity", "truth", "mean", "lower", "upper"]),
+    )
+
+
+def _folder(path: str | PathLike[str] | None) -> Path | None:
+    if path is None:
+        return None
+    try:
+        Path(path).expanduser().mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(
+            f"Cannot make the folder {path}: {error.strerror}. Choose another."
+        ) from None
+    return Path(path).expanduser()
+
+
+def _read(file: Path) -> Record:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=Record)
+    except msgspec.DecodeError:
+        raise FileError(f"{file} is damaged. Delete it, and that replication runs again.") from None
