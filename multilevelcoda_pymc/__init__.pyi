@@ -38,11 +38,13 @@ from .inference.fitted import Fit as Fit
 from .inference.fitted import load as load
 from .inference.pooling import fit_imputations as fit_imputations
 from .inference.run import fit as fit
-from .plots.checks import plot_ppc_parts as plot_ppc_parts
+from .plots.checks import plot_ppc as plot_ppc
 from .plots.shares import plot_shares as plot_shares
 from .prediction.checks import log_likelihood as log_likelihood
 from .prediction.checks import posterior_predictive as posterior_predictive
 from .prediction.checks import prior_predictive as prior_predictive
 from .prior import Prior as Prior
+from .reporting.export import export as export
+from .reporting.page import report as report
 from .simulation.simulate import simulate as simulate
 from .simulation.study import simulation_study as simulation_study

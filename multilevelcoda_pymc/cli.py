@@ -1,10 +1,28 @@
 """The `multilevelcoda` command."""
 
+import sys
+import warnings
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
 import typer
+from typer import Option
 
 import multilevelcoda_pymc as mc
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Imputation(StrEnum):
+    ZEROS = "zeros"
+    ALL = "all"
+    NONE = "none"
 
 
 @app.callback()
@@ -22,3 +40,78 @@ def demo() -> None:
     print("Difference in Stress when 10 minutes move from the column's part to the row's part")
     print(mc.substitution(m, delta=10).table(digits=2).to_string())
     print("Posterior means and 95% intervals; * the interval excludes 0. The data are simulated.")
+
+
+@app.command()
+def analyze(
+    file: Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, SPSS or Stata file.")],
+    parts: Annotated[str, Option(help="The part columns, separated by commas.")],
+    formula: Annotated[str, Option(help='Such as "Stress ~ bilr + wilr + (1|ID)".')],
+    idvar: Annotated[
+        str, Option("--id", help="The cluster column, or several, outermost first.")
+    ] = "",
+    delta: Annotated[float | None, Option(help="The amount to move, in the total's units.")] = None,
+    out: Annotated[Path, Option(help="The report to write.")] = Path("report.html"),
+    total: Annotated[
+        float | None, Option(help="What to close rows to, if their sums differ.")
+    ] = None,
+    family: Annotated[str, Option(help="Such as bernoulli or poisson.")] = "gaussian",
+    link: Annotated[str | None, Option(help="If not the family's default.")] = None,
+    weights: Annotated[str | None, Option(help="The column of survey weights.")] = None,
+    impute: Annotated[
+        Imputation,
+        Option(help="Fill zeros and drop rows with missing parts; fill both; or refuse either."),
+    ] = Imputation.ZEROS,
+    detection_limit: Annotated[
+        float | None, Option(help="By default each part's smallest positive value.")
+    ] = None,
+    save: Annotated[
+        Path | None, Option(help="Also save the fit. It holds participant data.")
+    ] = None,
+    seed: Annotated[int, Option(help="The random seed.")] = 1,
+    sheet: Annotated[
+        str | None, Option(help="The workbook's sheet, if several have the parts.")
+    ] = None,
+    decimal: Annotated[
+        str | None, Option(help="The decimal mark, if the file leaves it unclear.")
+    ] = None,
+    encoding: Annotated[str, Option(help="A text file's encoding.")] = "utf-8-sig",
+) -> None:
+    """Fit a model to a data file, and write a report."""
+    import matplotlib
+
+    from multilevelcoda_pymc.files import check_outputs, replacing
+    from multilevelcoda_pymc.reporting.preparation import prepared
+
+    matplotlib.use("Agg")
+    names, ids = (
+        [name.strip() for name in text.split(",") if name.strip()] for text in (parts, idvar)
+    )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            check_outputs(file, [out, *filter(None, [save])])
+            reading = {"sheet": sheet, "decimal": decimal, "encoding": encoding}
+            comp = prepared(
+                file, names, ids, formula, weights, total, impute.value, detection_limit, reading
+            )
+            m = mc.fit(
+                formula,
+                comp,
+                family,
+                link,
+                random_seed=seed,
+                weights=weights,
+                progressbar=sys.stderr.isatty(),
+            )
+            notes = [str(w.message) for w in caught if w.category is mc.DataWarning]
+            with replacing(out) as page:  # Neither output changes unless both can be made.
+                mc.report(m, page, delta, notes=notes)
+                if save:
+                    m.save(save)
+        except mc.Error as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(1) from None
+    for warning in caught:
+        typer.echo(f"Warning: {warning.message}", err=True)
+    typer.echo(f"{m}\n\nWrote {out}" + (f" and {save}" if save else ""))

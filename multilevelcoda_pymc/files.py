@@ -3,11 +3,28 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 
 from multilevelcoda_pymc.errors import FileError
+
+
+def check_outputs(source: Path, outputs: Sequence[Path]) -> None:
+    """Refuse, before any work is done, outputs that would overwrite the input or cannot be made."""
+    if not source.is_file():
+        raise FileError(f"There is no file {source}. Check the path.")
+    for first, second in combinations([source, *outputs], 2):
+        if first.resolve() == second.resolve() or (
+            first.exists() and second.exists() and first.samefile(second)
+        ):
+            raise FileError(
+                f"{first} is given twice. The input and outputs must be different files."
+            )
+    for path in outputs:
+        if path.is_dir() or not path.resolve().parent.is_dir():
+            raise FileError(f"Cannot write {path}. Name a file in a folder that exists.")
 
 
 @contextmanager

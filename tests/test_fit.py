@@ -50,7 +50,9 @@ def test_arviz_plots_and_checks_run(days):
 def test_the_pymc_model_can_be_used_on_its_own(example_fit):
     model = example_fit.pymc_model
     assert isinstance(model, pm.Model)
-    mode = pm.find_MAP(model=model, progressbar=False, return_inferencedata=True)["posterior"]
+    mode = pm.find_MAP(model=model, progressbar=False, jitter=False, return_inferencedata=True)[
+        "posterior"
+    ]
     assert mode["sigma"].item() == pytest.approx(
         example_fit.summary().loc["sigma", "mean"], rel=0.01
     )

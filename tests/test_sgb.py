@@ -166,7 +166,7 @@ def test_each_family_is_recovered_and_preferred(true):
     assert mc.compare(fits).index[0] == true
     checks = mc.goodness_of_fit(fits["sgb"])
     assert (checks.summary()["p_value"].min() > 0.05) or true != "sgb"
-    assert len(checks.plot().axes) == len(mc.plot_ppc_parts(fits[true]).axes) == 3
+    assert len(checks.plot().axes) == len(mc.plot_ppc(fits[true]).axes) == 3
     new = ilr(fits[true].predict(kind="predictive", random_seed=0).draws)
     assert_allclose(new.std((0, 1, 2)), ilr(comp.data[ABC]).std(0), rtol=0.07)
 

@@ -4,6 +4,7 @@ import threading
 import time
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -145,7 +146,7 @@ def test_a_dask_cluster_survives_losing_a_worker(serial, tmp_path):
     def kill_one():
         while len(list(tmp_path.glob("*.json"))) < 3:
             time.sleep(0.02)
-        workers[0].process.process.kill()
+        psutil.Process(workers[0].pid).kill()
         killed_after.append(len(list(tmp_path.glob("*.json"))))
 
     with (

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from multilevelcoda_pymc.analysis.cross_validation import (
+from multilevelcoda_pymc.analysis.comparability import (
     check_comparable,
     outcome_signature,
     single_fit,

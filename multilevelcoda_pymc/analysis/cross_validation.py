@@ -1,7 +1,6 @@
 """`loo`, `kfold` and `compare`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,11 @@ from arviz_stats.utils import ELPDData, ELPDDataLOO, ELPDDataLOOKFold
 from msgspec.structs import replace
 from scipy.special import logsumexp
 
+from multilevelcoda_pymc.analysis.comparability import (
+    check_comparable,
+    outcome_signature,
+    single_fit,
+)
 from multilevelcoda_pymc.arrays import Array, Seed, generator, group_sums
 from multilevelcoda_pymc.data.frames import clusters, column_names
 from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_count, listing, warn
@@ -25,7 +29,7 @@ from multilevelcoda_pymc.inference.workers import distributed
 from multilevelcoda_pymc.model.problem import pose
 from multilevelcoda_pymc.prediction.cluster_likelihood import cluster_log_likelihood
 from multilevelcoda_pymc.prediction.likelihood import pointwise
-from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
+from multilevelcoda_pymc.prediction.surface import surface_of
 
 
 def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
@@ -103,7 +107,8 @@ def kfold(
     labels = pd.RangeIndex(rows) if members is None else members.categories
     elpd, optimism = group_sums(np.array([held_out, in_sample - held_out]), units, len(labels))
     totals = _totals(m, _labelled(elpd, labels, ids), optimism, surface.count)
-    return ELPDDataLOOKFold(**totals | {"good_k": None}, warning=bool(troubled), n_folds=k)
+    totals["good_k"] = None
+    return ELPDDataLOOKFold(**totals, warning=bool(troubled), n_folds=k)
 
 
 def compare(
@@ -124,45 +129,6 @@ def compare(
     if len({score.n_data_points for score in scores.values()}) > 1:
         raise Error("These results score different rows or clusters. Compute them all alike.")
     return arviz_compare(scores, round_to="none")
-
-
-def outcome_signature(m: Fit) -> list[float]:
-    """A few numbers that agree only for likelihoods of the same data, on the same measure."""
-    response, outcome = checked_fit(m).layout.design.response, m.problem.outcome
-    y = outcome.y[np.argsort([str(node) for node in response.values])]
-    if response.composition:
-        y = np.nan_to_num(y / np.nansum(y, axis=0))
-    if response.categories:  # Categories coded 1 to 5 are the same events as the counts.
-        numeric = pd.to_numeric(pd.Index(response.categories), errors="coerce")
-        y = y if numeric.isna().any() else numeric.to_numpy(float)[y.astype(int)]
-    is_atom = np.full(y.shape[1], m.layout.family.is_discrete) | (
-        (y[0] == 0) & ("hurdle" in m.spec.family)
-    )
-    probe = np.random.default_rng(0).random(y.shape)
-    return [float((probe * x).sum()) for x in (y, outcome.weights, outcome.censoring, is_atom)]
-
-
-def check_comparable(signatures: Mapping[str, Sequence[float]]) -> None:
-    """Refuse models whose likelihoods cannot be set against each other."""
-    for (first, a), (second, b) in pairwise(signatures.items()):
-        if not np.allclose(a[:-1], b[:-1], rtol=1e-11, atol=0):
-            raise Error(
-                f"{first!r} and {second!r} were not fitted to the same outcome values and weights. "
-                "Drop incomplete rows before fitting both, and use a family (lognormal) instead "
-                "of transforming the outcome."
-            )
-        if a[-1] != b[-1]:
-            raise Error(
-                f"One of {first!r} and {second!r} gives probabilities and the other densities, "
-                "which cannot be compared. Use predictive checks."
-            )
-
-
-def single_fit(m: Any) -> Fit:
-    """Refuse a pooled fit, whose draws belong to several data sets."""
-    if checked_fit(m).spec.imputations > 1:
-        raise Error("A pooled fit has no one likelihood. Evaluate each imputation's fit instead.")
-    return m
 
 
 def _score_fold(

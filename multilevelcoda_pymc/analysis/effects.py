@@ -8,30 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from multilevelcoda_pymc.analysis.contrasts import Comparison, comparison
 from multilevelcoda_pymc.analysis.movable import Movable
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import Error, FeasibilityWarning, check_choice, warn
-from multilevelcoda_pymc.formula.response import read_outcome
 from multilevelcoda_pymc.prediction.counterfactual import Contrast, contrast
 from multilevelcoda_pymc.prediction.estimates import check_size, crossed
 from multilevelcoda_pymc.prediction.grids import Grid, reference_grid, scenarios
-from multilevelcoda_pymc.prediction.measures import Measure, measure_of
-from multilevelcoda_pymc.prediction.predict import expected_name
 from multilevelcoda_pymc.prediction.surface import Surface
 
 # Reference compositions, (rows, parts), to what each move adds to them, (moves, rows or 1, parts).
 type Steps = Callable[[Array], Array]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """How the outcome after a move is compared with the outcome before it."""
-
-    measure: Measure
-    compare: Callable[[Contrast], Array]
-    quantity: str
-    null: float
-    needs_baseline: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,49 +46,6 @@ class Question:
         if self.group_effects in ("zero", "integrate"):
             grid = Grid(grid.columns, grid.weights, {})
         return grid if isinstance(self.ref, str) else parts.placed(grid, parts.reference(self.ref))
-
-
-def comparison(surface: Surface, scale: str, kind: str, standardize: bool = False) -> Comparison:
-    """A difference, ratio, odds ratio or hazard ratio, on the response or the link scale."""
-    check_choice("contrast", kind, ("difference", "ratio", "odds_ratio", "hazard_ratio"))
-    measure, family, link = measure_of(surface, scale), surface.family, surface.link.name
-    name = expected_name(surface)
-    if standardize and (kind, scale) != ("difference", "response"):
-        raise Error("standardize=True applies to differences on the response scale. Drop it.")
-    if kind == "difference":
-        unit = _outcome_sd(surface)[:, None, None] if standardize else 1.0
-        if scale == "link" and not measure_of(surface, "response").is_linear:
-            name = f"the linear predictor of {surface.response.name}"
-        return Comparison(
-            measure,
-            lambda c: c.difference / unit,
-            f"Difference in {name}" + (" (SDs)" if standardize else ""),
-            0.0,
-        )
-    if kind == "hazard_ratio":
-        if (log_hazard := family.log_hazard) is None or len(surface.predictors) > 1:
-            raise Error("Hazard ratios need the cox or weibull family, with one formula.")
-        measure = Measure(
-            lambda etas: log_hazard(surface.values(etas))[None], (), family.name == "cox"
-        )
-        return Comparison(measure, lambda c: np.exp(c.difference), "Hazard ratio", 1.0)
-    if scale == "link":
-        ratios = {"logit": "Odds ratio", "softmax": "Odds ratio", "log": f"Ratio of {name}"}
-        label = "Hazard ratio" if family.name == "cox" else ratios.get(link)
-        if label is None or (kind == "odds_ratio" and label != "Odds ratio"):
-            raise Error(f"The {link} link gives no such ratio. Use scale='response'.")
-        return Comparison(measure, lambda c: np.exp(c.difference), label, 1.0)
-    if kind == "ratio":
-        return Comparison(measure, _ratio, f"Ratio of {name}", 1.0, True)
-    if family.mean_name != "probability":
-        raise Error(f"Odds need probabilities, which the {family.name} family does not predict.")
-    return Comparison(
-        measure,
-        lambda c: _ratio(c) * (1 - c.baseline) / (1 - c.baseline - c.difference),
-        "Odds ratio",
-        1.0,
-        True,
-    )
 
 
 def effects(
@@ -205,22 +149,6 @@ class ResponseAt:
 
     def _contrast(self, amounts: Array) -> Contrast:
         return self._run(lambda start: amounts[:, None] - start, len(amounts), self._compared)
-
-
-def _ratio(found: Contrast) -> Array:
-    return 1 + found.difference / found.baseline
-
-
-def _outcome_sd(surface: Surface) -> Array:
-    if surface.family.outcome in ("ordinal", "nominal", "trials"):
-        raise Error(f"The {surface.family.name} family's outcome has no SD. Drop standardize=True.")
-    y = read_outcome(surface.response, surface.data).y
-    if recipe := surface.response.composition:
-        y = y * recipe.total / y.sum(0)
-    whole = ~np.isnan(y).any(0)
-    weights = surface.weights[whole]
-    variance = np.diag(np.atleast_2d(np.cov(y[:, whole], aweights=weights, ddof=0)))
-    return np.sqrt(variance * weights.sum() / (weights.sum() - 1))
 
 
 def _warn_of_impossible_moves(keys: pd.DataFrame, feasible: Array, total: float) -> None:

@@ -128,8 +128,8 @@ class Movable:
         return amounts * self.total / amounts.sum()
 
 
-def movable(surface: Surface, composition: str | None) -> Movable:
-    """The named composition among the predictors, or the only one."""
+def all_movables(surface: Surface) -> list[Movable]:
+    """The compositions and shares among the predictors."""
     found = [
         Movable(
             recipe.name,
@@ -147,6 +147,12 @@ def movable(surface: Surface, composition: str | None) -> Movable:
         found.append(
             Movable(name, parts, term.total, ("aggregate",), None, dict.fromkeys(parts, 1.0))
         )
+    return found
+
+
+def movable(surface: Surface, composition: str | None) -> Movable:
+    """The named composition among the predictors, or the only one."""
+    found = all_movables(surface)
     if not found:
         raise Error(
             "The model has no composition among its predictors. Add bilr, wilr, ilr or "

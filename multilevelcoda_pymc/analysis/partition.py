@@ -1,7 +1,7 @@
 """`partition_r2`: each predictor's share of the marginal R², by hierarchical partitioning."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from math import comb
@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from multilevelcoda_pymc.analysis.r2 import LinkVariances, chosen_method
+from multilevelcoda_pymc.analysis.subsets import Subsets, subset_values
 from multilevelcoda_pymc.arrays import Array, Seed, generator
 from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.errors import Error, check_count, nearest
 from multilevelcoda_pymc.inference.fitted import Fit
-from multilevelcoda_pymc.inference.posterior import Draws
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.surface import checked_fit
 
@@ -27,9 +25,6 @@ if TYPE_CHECKING:
 # Up to this many predictors every subset is evaluated; beyond, orderings are sampled.
 MAX_EXACT = 12
 MAX_EXACT_WITH_REFITS = 8
-
-# A bit mask of predictors to the draws of their R², followed by its point estimate.
-type Subsets = Callable[[int], Array]
 
 
 @dataclass(eq=False, repr=False)
@@ -99,7 +94,7 @@ def partition_r2(
     players, draws = _players(m, groups or {}), m.arrays()
     size, with_refits = len(players), method != "residual"
     value = cache(
-        _subset_values(m, draws, LinkVariances(m, method), list(players.values()), with_refits)
+        subset_values(m, draws, LinkVariances(m, method), list(players.values()), with_refits)
     )
     everyone, extra, table = 2**size - 1, {}, None
     if orderings is None and size <= (MAX_EXACT_WITH_REFITS if with_refits else MAX_EXACT):
@@ -156,83 +151,6 @@ def _players(m: Fit, groups: Mapping[str, Sequence[str]]) -> dict[str, set[str]]
     if clash := set(merged) & set(players):
         raise Error(f"The group {clash.pop()!r} has the name of another predictor. Rename it.")
     return merged | players
-
-
-def _subset_values(
-    m: Fit, draws: Draws, variances: LinkVariances, players: list[set[str]], with_refits: bool
-) -> Subsets:
-    """Each draw's fixed part is projected on a subset by generalised least squares.
-
-    Without a residual to absorb what is left out, that projection can be far from a refit. So for
-    families other than the Gaussian it is shifted to agree with a refit at the posterior mode.
-    """
-    fixed, groups, rest = variances.of(draws)
-    marginal, everything = fixed / (fixed + groups + rest), frozenset().union(*players)
-    predictor = m.layout.design.predictors[0]
-    owners = np.array(
-        [term.name for term in (*predictor.terms, *predictor.smooths) for _ in term.labels]
-    )
-    information, coefficients = (
-        _information(m, draws, float(rest.mean())),
-        draws.coefficients[0][0].T,
-    )
-    sizes = np.sqrt(np.diag(information))
-    sizes[sizes == 0] = 1
-    unit = information / np.outer(sizes, sizes)
-
-    @cache
-    def refitted(terms: frozenset[str]) -> float:
-        own = variances.of(variances.refit(terms))
-        return float((own[0] / sum(own))[0])
-
-    def share(terms: frozenset[str]) -> Array:
-        kept = np.isin(owners, list(terms)) | (np.arange(len(owners)) == 0)
-        projection = (
-            np.linalg.lstsq(unit[np.ix_(kept, kept)], unit[kept], rcond=1e-11)[0]
-            * sizes
-            / sizes[kept, None]
-        )
-        return (((variances.root[:, kept] @ projection) @ coefficients) ** 2).sum(0) / fixed
-
-    def value(mask: int) -> Array:
-        terms = frozenset(term for k, own in enumerate(players) if mask >> k & 1 for term in own)
-        if not terms:
-            return np.zeros(len(fixed) + 1)
-        shares = np.ones(len(fixed)) if terms == everything else share(terms)
-        if with_refits:
-            shares += refitted(terms) / refitted(everything) - np.average(shares, weights=marginal)
-        return np.append(
-            shares * marginal, refitted(terms) if with_refits else (shares * marginal).mean()
-        )
-
-    return value
-
-
-def _information(m: Fit, draws: Draws, residual: float) -> Array:
-    """xᵀΩ⁻¹x up to a factor, with Ω at the posterior means and the columns centred."""
-    data, weights = m.problem.predictors[0], m.problem.outcome.weights
-    x = data.matrices.x.copy()
-    x[1:] -= np.average(x[1:], axis=1, weights=weights)[:, None]
-    information, pieces = (x * weights) @ x.T, []
-    for block, z, ids in zip(
-        m.layout.group_blocks(0),
-        map(data.fitted_z, range(len(data.clusters))),
-        data.clusters,
-        strict=True,
-    ):
-        factor = draws.factor(block)
-        root = np.linalg.cholesky((factor @ factor.mT).mean(0) / residual)
-        pieces += [
-            sparse.csc_array((row, (np.arange(len(row)), ids.codes)))
-            for row in root.T @ z * np.sqrt(weights)
-        ]
-    if pieces:
-        loadings = sparse.hstack(pieces, format="csc")
-        cross = loadings.T @ (x * np.sqrt(weights)).T
-        information -= cross.T @ splu(
-            (loadings.T @ loadings + sparse.eye_array(len(cross))).tocsc()
-        ).solve(cross)
-    return information
 
 
 def _shapley_weights(size: int) -> Array:

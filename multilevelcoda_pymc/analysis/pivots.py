@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from multilevelcoda_pymc.analysis.effects import Question, comparison, effects
+from multilevelcoda_pymc.analysis.contrasts import comparison
+from multilevelcoda_pymc.analysis.effects import Question, effects
 from multilevelcoda_pymc.analysis.movable import movable
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import Error

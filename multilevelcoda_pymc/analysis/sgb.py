@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.stats import kstwobign
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
 from multilevelcoda_pymc.errors import Error, check_choice
@@ -45,8 +46,6 @@ def goodness_of_fit(m: Fit) -> GoodnessOfFit:
     Under the model, each row's z = closure((u / b)^a) is Dirichlet(p), so each z_k is Beta. Rows
     with gaps use their observed parts. Weights are not used.
     """
-    from scipy.stats import kstwobign
-
     surface, y = surface_of(_sgb_fit(m), thinned(m, _DRAWS_PER_CHAIN)), m.problem.outcome.y
     check_size(y.size * surface.count, "Check a fit to a sample of the rows.")
     evaluator, levels = (
@@ -114,7 +113,7 @@ def impute_parts(m: Fit, kind: str = "expected", random_seed: Seed = None) -> Es
 
 def _sgb_fit(m: Any) -> Fit:
     if not checked_fit(m).spec.family.startswith("sgb"):
-        raise Error(f"This needs family='sgb', not {m.spec.family!r}. Try mc.plot_ppc_parts.")
+        raise Error(f"This needs family='sgb', not {m.spec.family!r}. Try mc.plot_ppc.")
     return m
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from multilevelcoda_pymc.analysis.effects import Question, comparison, effects
+from multilevelcoda_pymc.analysis.contrasts import comparison
+from multilevelcoda_pymc.analysis.effects import Question, effects
 from multilevelcoda_pymc.analysis.movable import Movable, movable
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.inference.fitted import Fit

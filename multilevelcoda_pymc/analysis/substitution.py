@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from multilevelcoda_pymc.analysis.effects import Question, Steps, comparison, effects
+from multilevelcoda_pymc.analysis.contrasts import comparison
+from multilevelcoda_pymc.analysis.effects import Question, Steps, effects
 from multilevelcoda_pymc.analysis.movable import movable
 from multilevelcoda_pymc.analysis.tables import substitution_table
 from multilevelcoda_pymc.arrays import Array

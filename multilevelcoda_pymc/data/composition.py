@@ -49,9 +49,7 @@ class Composition:
         if composition is None and len(named) == 1:
             return self.coordinates[0]
         if (composition or "") not in named:
-            raise Error(
-                f"Pick one of the compositions, {listing(named)}, with composition= or .recipe(name)."
-            )
+            raise Error(f"Pick one of {listing(named)}, with composition= or .recipe(name).")
         return named[composition or ""]
 
     def raw_total(self, composition: str | None = None) -> pd.Series:

@@ -1,7 +1,6 @@
 """`impute`: filling in parts that are zero (below a detection limit) or missing."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
 from multilevelcoda_pymc.data.frames import as_pandas, column, column_names, labelled, numbers
+from multilevelcoda_pymc.data.gaps import Gaps, detection_limits
 from multilevelcoda_pymc.data.logratio_em import LogRatioModel, Normal
 from multilevelcoda_pymc.data.parts import read_parts, refuse_empty_rows
 from multilevelcoda_pymc.errors import (
@@ -18,16 +18,11 @@ from multilevelcoda_pymc.errors import (
     check_choice,
     check_count,
     check_probability,
-    nearest,
     warn,
 )
-from multilevelcoda_pymc.simplex.operations import checked_finite, checked_total, close
+from multilevelcoda_pymc.simplex.operations import checked_total
 
-_FRACTION = 0.65  # of the detection limit, for multiplicative replacement
-_CLOSED = 2e-5  # Rows whose sums agree this closely are rescaled to that sum afterwards.
-_OVERFULL = 1.25  # times the usual sum
 _MOST_LEVELS = 30
-_FEWEST_OBSERVED = 0.05
 
 
 def impute(
@@ -74,9 +69,9 @@ def impute(
     everything = read_parts(frame, names)
     refuse_empty_rows(frame, everything, names)
     usable = (everything > 0).any(1)
-    gaps = _Gaps(
+    gaps = Gaps(
         everything[usable],
-        _limits(detection_limit, names, everything),
+        detection_limits(detection_limit, names, everything),
         None if total is None else checked_total(total),
     )
     if not gaps.unobserved.any():
@@ -101,90 +96,6 @@ def impute(
     return frames if imputations else frames[0]
 
 
-@dataclass(frozen=True)
-class _Gaps:
-    values: Array
-    limits: Array
-    total: float | None
-
-    @property
-    def unobserved(self) -> Array:
-        return ~(self.values > 0)
-
-    @property
-    def sums(self) -> Array:
-        return np.nansum(self.values, axis=1, keepdims=True)
-
-    @property
-    def is_closed(self) -> bool:
-        return bool(np.ptp(self.sums) <= _CLOSED * self.sums.mean())
-
-    def logs(self) -> Array:
-        return np.log(np.where(self.unobserved, np.nan, self.values))
-
-    def multiplicative(self) -> Array:
-        typical = np.exp(np.nanmean(self.logs(), axis=0))
-        wanted = np.where(self.values == 0, _FRACTION * self.limits, typical) * self.unobserved
-        room = 1 - wanted.sum(1, keepdims=True) / self.sums
-        # The formula explodes as the filled parts approach the row's sum. There they keep their
-        # usual ratio to the observed parts instead.
-        broken = room <= (
-            0.05 if self.is_closed else wanted.max(1, keepdims=True) / self.sums.max()
-        )
-        in_ratio = wanted * self.sums / (typical * ~self.unobserved).sum(1, keepdims=True)
-        filled = np.where(broken, in_ratio, wanted / np.where(broken, 1, room))
-        too_large = (self.values == 0) & (broken | ((filled >= self.limits) & (not self.is_closed)))
-        return np.where(too_large, wanted, filled)
-
-    def finished(self, filled: Array) -> Array:
-        """The observed values with these fills, rescaled where the sum would be impossible."""
-        whole, missing = np.where(self.unobserved, filled, self.values), np.isnan(self.values)
-        if self.total is not None:
-            room = self.total - (whole * ~missing).sum(1, keepdims=True)
-            wanted = np.maximum((whole * missing).sum(1, keepdims=True), 1e-300)
-            whole = np.where(missing & (room > _CLOSED * self.total), whole / wanted * room, whole)
-            return np.where(self.unobserved.any(1, keepdims=True), close(whole, self.total), whole)
-        if self.is_closed:
-            return close(whole, float(self.sums[0, 0]))
-        known = self.sums[~missing.any(1)] if not missing.any(1).all() else self.sums
-        sums, usual = whole.sum(1, keepdims=True), np.median(known)
-        # A device may count unrecorded sleep as sitting, which leaves no room to add it.
-        overfull = missing.any(1, keepdims=True) & (
-            sums > max(_OVERFULL * usual, np.quantile(known, 0.99))
-        )
-        return np.where(overfull, whole * np.maximum(self.sums, usual) / sums, whole)
-
-
-def _limits(given: Any, names: Sequence[str], values: Array) -> Array:
-    for name, amounts in zip(names, values.T, strict=True):
-        seen, recorded = (amounts > 0).sum(), (amounts >= 0).sum()
-        if seen < min(3, len(amounts)) or seen < _FEWEST_OBSERVED * recorded:
-            raise DataError(
-                f"Part {name!r} is above zero in only {seen:,} of {len(amounts):,} rows, too few "
-                "to impute from. Add it to a neighbouring part, or leave it out."
-            )
-    smallest = np.where(values > 0, values, np.inf).min(0)
-    if hasattr(given, "keys"):
-        for name in dict(given):
-            if name not in names:
-                raise Error(
-                    f"detection_limit names {name!r}, which is not a part. {nearest(name, names)}"
-                )
-        given = [given.get(name, default) for name, default in zip(names, smallest, strict=True)]
-    limits = smallest if given is None else checked_finite(given, "detection limits")
-    if limits.shape not in ((), (len(names),)):
-        raise Error(f"Give one detection_limit, or one for each of the {len(names)} parts.")
-    for name, limit, amounts in zip(
-        names, np.broadcast_to(limits, len(names)), values.T, strict=True
-    ):
-        if (amounts == 0).any() and not 0 < limit <= np.nanmax(amounts):
-            raise Error(
-                f"Part {name!r} has zeros, so its detection_limit must be above zero and within "
-                f"its range (up to {np.nanmax(amounts):g}), not {limit:g}. Check the units."
-            )
-    return np.broadcast_to(limits, len(names))
-
-
 def _covariate(frame: pd.DataFrame, name: str) -> list[Array]:
     """A numeric column, or indicators of a text column's later levels."""
     if column(frame, name).dtype.kind in "biuf":
@@ -198,7 +109,7 @@ def _covariate(frame: pd.DataFrame, name: str) -> list[Array]:
 
 
 def _by_em(
-    gaps: _Gaps,
+    gaps: Gaps,
     covariates: list[Array],
     imputations: int | None,
     rng: np.random.Generator,
@@ -250,7 +161,7 @@ def _by_em(
 
 
 def _report(
-    names: Sequence[str], gaps: _Gaps, result: Array, left: int, method: str
+    names: Sequence[str], gaps: Gaps, result: Array, left: int, method: str
 ) -> dict[str, dict[str, int]]:
     table = pd.DataFrame(
         {"zeros": (gaps.values == 0).sum(0), "missing": np.isnan(gaps.values).sum(0)}, list(names)

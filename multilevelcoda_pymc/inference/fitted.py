@@ -119,10 +119,10 @@ class Fit:
         write_fit(path, self.spec, self.data, self.idata)
 
     def __repr__(self) -> str:
-        return f"{self._heading()}\n\n{self._table().to_string()}"
+        return "\n".join([*self.heading(), "", self._table().to_string()])
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self._heading())}</pre>{self._table().to_html()}"
+        return f"<pre>{html.escape('\n'.join(self.heading()))}</pre>{self._table().to_html()}"
 
     @cached_property
     def _diagnostics(self) -> pd.DataFrame:
@@ -143,7 +143,8 @@ class Fit:
             lambda column: column.map(formats.get(column.name, "{:#.3g}").format)
         )
 
-    def _heading(self) -> str:
+    def heading(self) -> list[str]:
+        """Lines on the formula, family, data and draws, then any convergence problems."""
         spec, sizes = self.spec, self.idata["posterior"].sizes
         rows = f"{len(self.data):,} rows"
         if spec.dropped_rows:
@@ -159,7 +160,7 @@ class Fit:
         ]
         if spec.imputations > 1:
             lines.append(f"Pooled:  {spec.imputations} imputations")
-        return "\n".join([*lines, *(f"Warning: {problem}" for problem in self.problems())])
+        return [*lines, *(f"Warning: {problem}" for problem in self.problems())]
 
 
 def load(path: str | PathLike[str]) -> Fit:

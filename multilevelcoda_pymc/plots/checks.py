@@ -1,46 +1,83 @@
-"""Checks of a compositional outcome, part by part."""
+"""Predictive checks and goodness of fit."""
 
 from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy import stats
 
 from multilevelcoda_pymc.analysis.sgb import GoodnessOfFit
-from multilevelcoda_pymc.arrays import Seed
+from multilevelcoda_pymc.arrays import Array, Seed
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.plots.style import Names, colour, legend, wrapped
 from multilevelcoda_pymc.prediction.checks import replications
 from multilevelcoda_pymc.prediction.surface import checked_fit
+from multilevelcoda_pymc.simplex.operations import close
 
 
-def plot_ppc_parts(
+def plot_ppc(
     m: Fit, draws: int = 10, random_seed: Seed = None, labels: Mapping[str, str] | None = None
 ) -> Figure:
-    """Each part's observed distribution against that of `draws` replications per chain."""
-    if not checked_fit(m).layout.design.response.composition:
-        raise Error("The outcome is not a composition. Use mc.posterior_predictive and ArviZ.")
-    observed, names = m.idata["observed_data"]["y"], Names(labels)
-    whole = observed.notnull().all("part").to_numpy()
-    replicated = replications(m, draws, random_seed)["y"].to_numpy()[:, :, whole]
-    figure, axes = wrapped(observed.sizes["part"])
-    for k, (ax, part) in enumerate(zip(axes, observed["part"].to_numpy(), strict=True)):
-        values, copies = observed.to_numpy()[whole, k], replicated[..., k].reshape(-1, whole.sum())
-        span = (
-            min(values.min(), np.quantile(copies, 0.002)),
-            max(values.max(), np.quantile(copies, 0.998)),
-        )
-        edges = np.linspace(*span, int(np.clip(np.sqrt(len(values)), 8, 40)) + 1)
-        for copy in copies:
+    """The observed outcome against `draws` replications per chain, with a panel per part.
+
+    A right-censored outcome is shown as survival curves.
+    """
+    response, outcome, names = (
+        checked_fit(m).layout.design.response,
+        m.problem.outcome,
+        Names(labels),
+    )
+    if outcome.censoring.max() > 1:
+        raise Error("Left- and interval-censored outcomes have no such plot. Compare with mc.loo.")
+    whole = ~np.isnan(outcome.y).any(0)
+    observed = (
+        close(outcome.y, response.composition.total, axis=0) if response.composition else outcome.y
+    )
+    replicated = (
+        replications(m, draws, random_seed)["y"].to_numpy().reshape(-1, len(whole), len(observed))
+    )
+    titles = m.layout.family.components(response) if len(observed) > 1 else [response.name]
+    figure, axes = wrapped(len(observed))
+    for ax, title, values, copies in zip(
+        axes, titles, observed[:, whole], replicated[:, whole].transpose(2, 0, 1), strict=True
+    ):
+        heights: list[Array]
+        if outcome.censoring.any():
+            edges = np.linspace(min(values.min(), 0), values.max(), 60)
+            seen = stats.ecdf(
+                stats.CensoredData.right_censored(values, outcome.censoring == 1)
+            ).sf.evaluate(edges[1:])
+            heights = [
+                1 - np.searchsorted(np.sort(copy), edges[1:], "right") / len(copy)
+                for copy in copies
+            ]
+        else:
+            edges = _edges(values, copies, m.layout.family.is_discrete)
+            seen, *heights = (np.histogram(own, edges)[0] for own in (values, *copies))
+        for height in heights:
             faint = ax.stairs(
-                np.histogram(copy, edges)[0], edges, color=colour(0), alpha=0.25, linewidth=0.7
+                height, edges, baseline=None, color=colour(0), alpha=0.25, linewidth=0.7
             )
-        bold = ax.stairs(np.histogram(values, edges)[0], edges, color="black", linewidth=1.4)
-        ax.set_title(names(part), fontsize=10)
+        bold = ax.stairs(seen, edges, baseline=None, color="black", linewidth=1.4)
+        ax.set_xlabel(names(title))
+        if response.categories:
+            ax.set_xticks(range(len(response.categories)), map(names, response.categories))
     legend(figure, {"Observed": bold, "Replicated": faint})
-    figure.supxlabel("Amount", fontsize=10)
-    figure.supylabel("Rows", fontsize=10)
+    figure.supylabel("Share without the event" if outcome.censoring.any() else "Rows", fontsize=10)
     return figure
+
+
+def _edges(values: Array, copies: Array, is_discrete: bool) -> Array:
+    low, high = (
+        min(values.min(), np.quantile(copies, 0.002)),
+        max(values.max(), np.quantile(copies, 0.998)),
+    )
+    count = int(np.clip(np.sqrt(len(values)), 8, 40))
+    if is_discrete or ((values % 1 == 0).all() and high - low > 4):  # Bins hold whole values.
+        width = np.ceil((high - low + 1) / max(count, 20))
+        return np.arange(np.floor(low) - 0.5, high + width, width)
+    return np.linspace(low, high, count + 1)
 
 
 def plot_goodness_of_fit(
@@ -67,6 +104,4 @@ def plot_goodness_of_fit(
 
 
 def _binomial_band(grid: np.ndarray, count: int, tail: float) -> np.ndarray:
-    from scipy.stats import binom
-
-    return binom.ppf([[tail], [1 - tail]], count, grid) / count - grid
+    return stats.binom.ppf([[tail], [1 - tail]], count, grid) / count - grid

@@ -15,7 +15,7 @@ from multilevelcoda_pymc.plots.style import (
     reference_line,
     wrapped,
 )
-from multilevelcoda_pymc.simulation.study import Study
+from multilevelcoda_pymc.simulation.results import Study
 
 _SHOWN = 9
 

@@ -1,12 +1,12 @@
 """`simulation_study`: bias, coverage and power over a grid of designs."""
 
+import inspect
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -29,59 +29,11 @@ from multilevelcoda_pymc.files import replacing
 from multilevelcoda_pymc.inference.progress import progress
 from multilevelcoda_pymc.inference.workers import distributed
 from multilevelcoda_pymc.simulation.replication import Record, Replication, move_names, replicate
+from multilevelcoda_pymc.simulation.results import Study
 from multilevelcoda_pymc.simulation.simulate import simulate
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 MAX_REPLICATIONS = 1_000_000
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Study:
-    """`fits` has a line per replication, and `estimates` one per replication and quantity."""
-
-    designs: pd.DataFrame
-    fits: pd.DataFrame  # design, replication, failed, problem
-    estimates: pd.DataFrame  # design, replication, quantity, truth, mean, lower, upper
-
-    def summary(self) -> pd.DataFrame:
-        """Per design and quantity: bias, coverage, interval width and power, each with its `_se`.
-
-        Power is the share of intervals that exclude zero. Fits that failed a convergence check are
-        included, and counted in `unconverged`; those that gave no result are counted in `failed`.
-        """
-        e = self.estimates
-        measures = pd.DataFrame(
-            {
-                "bias": e["mean"] - e["truth"],
-                "coverage": (e["lower"] <= e["truth"]) & (e["truth"] <= e["upper"]),
-                "width": e["upper"] - e["lower"],
-                "power": (e["lower"] > 0) | (e["upper"] < 0),
-            }
-        ).astype(float)
-        groups = measures.assign(truth=e["truth"]).groupby([e["design"], e["quantity"]], sort=False)
-        table = groups[["truth"]].mean()
-        for name in measures:
-            table[name], table[f"{name}_se"] = groups[name].mean(), groups[name].sem()
-        troubles = self.fits.assign(unconverged=(self.fits["problem"] != "") & ~self.fits["failed"])
-        counts = troubles.groupby("design")[["failed", "unconverged"]].sum()
-        table = table.assign(replications=groups.size()).reset_index("quantity")
-        return self.designs.join(table).join(counts).reset_index(drop=True)
-
-    def plot(
-        self, quantities: str | Sequence[str] | None = None, measure: str = "power"
-    ) -> "Figure":
-        """Curves of "power", "coverage", "bias" or "width" along the grid's first setting."""
-        from multilevelcoda_pymc.plots.study import plot_study
-
-        return plot_study(self, quantities, measure)
-
-    def __repr__(self) -> str:
-        return self.summary().to_string(index=False, max_rows=40, float_format="{:.3g}".format)
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html(index=False, max_rows=40, float_format="{:.3g}".format)
+_SETTINGS = set(inspect.signature(simulate).parameters)
 
 
 def simulation_study(
@@ -144,9 +96,7 @@ def simulation_study(
         # Replications come first, so that a mistake in any design shows at once.
         for number, (index, own) in product(range(replications), enumerate(designs)):
             rng = np.random.default_rng([seed, index, number])
-            settings = design | {
-                name: x for name, x in own.items() if name in simulate.__kwdefaults__
-            }  # type: ignore[operator]
+            settings = design | {name: x for name, x in own.items() if name in _SETTINGS}
             values = {**truth, **{name: x for name, x in own.items() if name not in settings}}
             made = simulate(formula, values, family, link, random_seed=rng, **settings)
             seeded = options | {"random_seed": int(rng.integers(2**62))}

@@ -1,0 +1,204 @@
+"""Reading a data file as people save it: CSV, Excel, Parquet, SPSS or Stata."""
+
+import csv
+import io
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from multilevelcoda_pymc.data.frames import label, refuse_rows
+from multilevelcoda_pymc.errors import DataError, Error, FileError, listing, nearest
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_HEADER_WITHIN = 50  # rows
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", ".")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns wanted, spelled as the user typed them, and how the file is written."""
+
+    parts: Sequence[str]
+    others: Sequence[str]
+    ids: Collection[str]  # Kept as text, so that 007 is not 7.
+    numeric: Collection[str]  # Kept as numbers, even if every value has a label.
+    sheet: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8-sig"
+
+
+def read_table(path: Path, request: Request) -> pd.DataFrame:
+    """The wanted columns that the file has, indexed by the file's own row numbers."""
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".parquet", ".pq"):
+            return _selected(
+                pd.read_parquet(path).rename(lambda k: k + 1 if isinstance(k, int) else k), request
+            )
+        if suffix in (".sav", ".zsav", ".dta"):
+            return _labelled_file(path, request)
+        cells, separator = (
+            (_workbook(path, request), "") if suffix in _WORKBOOKS else _text(path, request)
+        )
+    except Error:
+        raise
+    except UnicodeError:
+        raise FileError(
+            f"{path} is not {request.encoding.removesuffix('-sig')} text. Save it as CSV UTF-8, "
+            "or pass --encoding (cp1252, utf-16)."
+        ) from None
+    except Exception as error:  # Each reader has errors of its own for a damaged file.
+        raise FileError(f"Cannot read {path}: {error}. Check that it is complete.") from None
+    return _numbers(_selected(cells, request), request, separator)
+
+
+def _key(name: Any) -> str:
+    return " ".join(str(name).split()).casefold()
+
+
+def _header(rows: Sequence[Sequence[Any]], parts: Sequence[str]) -> tuple[int, int]:
+    """How many parts the best of the first rows names, and its position."""
+    found = [
+        len({_key(cell) for cell in row} & set(map(_key, parts))) for row in rows[:_HEADER_WITHIN]
+    ]
+    return max(found, default=0), found.index(max(found)) if found else 0
+
+
+def _framed(rows: list[list[Any]], parts: Sequence[str], source: Any) -> pd.DataFrame:
+    count, position = _header(rows, parts)
+    if count == 0:
+        raise DataError(
+            f"None of the first {_HEADER_WITHIN} rows of {source} names any of {listing(parts)}. "
+            "Check --parts."
+        )
+    header, body = rows[position], {}
+    for number, row in enumerate(rows[position + 1 :], position + 2):
+        filled = [k for k, cell in enumerate(row) if str(cell).strip()]
+        if filled and row != header:
+            if filled[-1] >= len(header) or len(row) < len(header) - (not str(header[-1]).strip()):
+                raise DataError(
+                    f"Row {number} has {len(row)} fields, but the header has {len(header)}. Mend "
+                    "or delete it."
+                )
+            body[number] = [*row, ""][: len(header)]
+    return pd.DataFrame(list(body.values()), list(body), header, dtype=object)
+
+
+def _text(path: Path, request: Request) -> tuple[pd.DataFrame, str]:
+    text = path.read_text(encoding=request.encoding)
+
+    def rows(separator: str, limit: int | None = None) -> list[list[str]]:
+        return list(
+            islice(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), limit)
+        )
+
+    separator = max(",;\t|", key=lambda own: _header(rows(own, _HEADER_WITHIN), request.parts)[0])
+    return _framed(rows(separator), request.parts, path), separator
+
+
+def _workbook(path: Path, request: Request) -> pd.DataFrame:
+    book = pd.read_excel(path, None, header=None, dtype=object, engine="calamine", na_filter=False)
+    sheets = {name: cells.to_numpy().tolist() for name, cells in book.items()}
+    if request.sheet and request.sheet not in sheets:
+        raise DataError(f"{path} has no sheet {request.sheet!r}. {nearest(request.sheet, sheets)}")
+    names = (
+        [request.sheet]
+        if request.sheet
+        else [n for n in sheets if _header(sheets[n], request.parts)[0] == len(request.parts)]
+    )
+    if len(names) > 1:
+        raise DataError(f"The sheets {listing(names)} all have the parts. Pick one with --sheet.")
+    return _framed(sheets[(names or list(sheets))[0]], request.parts, path)
+
+
+def _labelled_file(path: Path, request: Request) -> pd.DataFrame:
+    import pyreadstat
+
+    frame, meta = (pyreadstat.read_dta if path.suffix.lower() == ".dta" else pyreadstat.read_sav)(
+        str(path)
+    )
+    plain = set(map(_key, (*request.parts, *request.ids, *request.numeric)))
+    for name, labels in meta.variable_value_labels.items():
+        # A scale may label only its ends, and then stays numeric.
+        if _key(name) not in plain and frame[name].dropna().isin(list(labels)).all():
+            frame[name] = pd.Categorical(
+                frame[name].map(labels), list(dict.fromkeys(labels.values()))
+            )
+    return _selected(frame.set_axis(range(1, len(frame) + 1)), request)
+
+
+def _selected(frame: pd.DataFrame, request: Request) -> pd.DataFrame:
+    if frame.index.names != [None]:
+        frame = frame.reset_index()
+    columns = {}
+    for name in dict.fromkeys((*request.parts, *request.others, *request.ids)):
+        matches = [k for k, own in enumerate(frame.columns) if _key(own) == _key(name)]
+        exact = [k for k in matches if str(frame.columns[k]).strip() == name]
+        if len(exact or matches) > 1:
+            raise DataError(
+                f"The file has {len(matches)} columns named {name!r}. Rename all but one."
+            )
+        if not matches:
+            raise DataError(f"The file has no column {name!r}. {nearest(name, frame.columns)}")
+        columns[name] = frame.iloc[:, (exact or matches)[0]]
+    return pd.DataFrame(columns).dropna(how="all")
+
+
+def _numbers(cells: pd.DataFrame, request: Request, separator: str) -> pd.DataFrame:
+    """Text cells as numbers where a column holds nothing else."""
+    is_text = cells.map(lambda cell: isinstance(cell, str))
+    text = cells.map(label).astype(str)
+    text = text.mask(text.apply(lambda own: own.str.lower().isin(_MISSING)))
+    measured = [name for name in text if name not in request.ids or name in request.others]
+    typed = text[measured].where(is_text[measured]).stack().dropna().astype(str)
+    decimal = request.decimal or _decimal_mark(typed, separator)
+    for name in measured:
+        thousands, own = "." if decimal == "," else ",", text[name]
+        grouped = own.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{thousands}\d{{3}})+(\{decimal}\d*)?")
+        plain = (
+            own.mask(grouped, own.str.replace(thousands, ""))
+            .str.replace(decimal, ".")
+            .where(is_text[name], own)
+        )
+        values = pd.to_numeric(plain, errors="coerce")
+        if values.count() == own.count():
+            text[name] = values
+        elif values.count() > own.count() / 2 and name in (*request.parts, *request.numeric):
+            words = (values.isna() & own.notna()).to_numpy()
+            refuse_rows(
+                text,
+                words,
+                f"Column {name!r} holds text ({listing(own[words].unique(), 3)})",
+                "Replace it with numbers, or leave it blank.",
+            )
+        elif len(spellings := own.dropna().drop_duplicates()) > spellings.map(_key).nunique():
+            twins = spellings[spellings.map(_key).duplicated(keep=False)]
+            raise DataError(
+                f"Column {name!r} spells a category in several ways ({listing(twins)}). Use one."
+            )
+    return text.dropna(how="all")
+
+
+def _decimal_mark(cells: pd.Series, separator: str) -> str:
+    """The mark that some value shows to be decimal. 1,234 and 1.234 alone show nothing."""
+    marked = {
+        mark: cells[cells.str.fullmatch(rf"[-+]?[\d.,]*\{mark}\d+([eE][-+]?\d+)?")] for mark in ".,"
+    }
+    sure = {
+        mark: own[~own.str.fullmatch(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")]
+        for mark, own in marked.items()
+    }
+    decided = [mark for mark in ".," if len(sure[mark])]
+    doubtful = pd.concat([marked[","], marked["."] if separator == ";" else cells[:0]])
+    if len(decided) > 1 or (not decided and len(doubtful)):
+        example = (sure[","] if decided else doubtful)[:1]
+        (row, name), value = example.index[0], example.iloc[0]
+        raise DataError(
+            f"{value!r} in column {name!r}, row {row}, leaves the decimal mark unclear. Pass "
+            "--decimal , or --decimal ."
+        )
+    return decided[0] if decided else "."

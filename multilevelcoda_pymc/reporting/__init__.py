@@ -1,0 +1,1 @@
+"""Results for other people: the report, and exported tables."""

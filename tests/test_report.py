@@ -1,0 +1,192 @@
+"""The report, exported tables, and the command line on files as people save them."""
+
+import re
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyreadstat
+import pytest
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+import multilevelcoda_pymc as mc
+from multilevelcoda_pymc.cli import app
+from multilevelcoda_pymc.data.reading import Request, read_table
+from tests.support import PARTS, WEARABLE_PARTS, shared, unsampled
+
+FORMULA = "Stress ~ bilr + wilr + (1|ID)"
+TABLE = pd.DataFrame(
+    {"id": ["007", "7", "b"], "a": [1.5, 1200.25, np.nan], "b": [2.0, 3, 4], "sex": ["f", "m", "f"]}
+)
+CSV = TABLE.to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "phrases"),
+    [
+        (FORMULA, "gaussian", ["Pivot coordinates", "Difference in Stress when 10 (of 1440)"]),
+        ("Stress ~ wilr + ID", "cumulative", ["linear predictor"]),
+        ("censored(Age, event=Female) ~ ilr", "cox", ["Hazard ratio"]),
+        ("ilr ~ Female + (1|ID)", "sgb", ["Adjusted means", "Graf"]),
+        ("c(Stress, Age) ~ shares(TST, WAKE)", "gaussian", ["Valle"]),
+        ("p(Stress, 10) ~ Female", "binomial", ["Expected probability"]),
+    ],
+)
+def test_reports_are_complete_escaped_and_anonymous(days, tmp_path, formula, family, phrases):
+    comp = mc.complr(days.assign(ID="secret" + days["ID"].astype(str)), PARTS[:3], "ID", 1440)
+    labels = {"TST": "<script>alert(1)</script>"}
+    mc.report(
+        unsampled(formula, comp, family=family),
+        tmp_path / "r.html",
+        labels=labels,
+        title="<b>T</b>",
+    )
+    page = (tmp_path / "r.html").read_text()
+    text = re.sub(r"base64,[^\"]*", "", page)
+    assert all(
+        phrase in text
+        for phrase in [
+            *phrases,
+            "Model and priors",
+            "PyMC 6",
+            "data:image/png",
+            "convergence check",
+        ]
+    )
+    assert not re.search(r"secret|<script|<b>|http|<link", text)
+
+
+def test_exported_labels_stay_text(example_fit, tmp_path):
+    table = mc.substitution(example_fit, 10).table(digits=2)
+    labels = {"TST": "=1+1", "SB": "{=2+2}", "LPA": "50% \\input{x}_"}
+    for suffix in ("csv", "xlsx", "tex"):
+        mc.export(table, tmp_path / f"t.{suffix}", labels)
+    written = pd.read_csv(tmp_path / "t.csv", header=None)
+    assert not written.stack().str.match(r"[=+@-]").any()
+    assert written.iloc[3, 2] == table.iloc[2, 0].replace("-", "−")
+    cells = [cell for row in openpyxl.load_workbook(tmp_path / "t.xlsx").active for cell in row]
+    assert {cell.data_type for cell in cells} == {"s"}
+    assert {"=1+1", "{=2+2}"} <= {cell.value for cell in cells}
+    assert r"50\% \textbackslash{}input\{x\}\_" in (tmp_path / "t.tex").read_text()
+    mc.export(example_fit, tmp_path / "fit.csv")
+    assert_allclose(pd.read_csv(tmp_path / "fit.csv", index_col=0), example_fit.summary())
+
+
+def read(path, **options):
+    return read_table(path, Request(["a", "b"], ["sex"], ["id"], [], **options))
+
+
+def assert_is_the_table(frame):
+    assert_allclose(frame[["a", "b"]], TABLE[["a", "b"]])
+    assert frame[["id", "sex"]].to_numpy().tolist() == TABLE[["id", "sex"]].to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CSV,
+        "\ufeff" + CSV.replace("\n", "\r\n"),
+        TABLE.to_csv(index=False, sep=";", decimal=",").replace("1200", "1.200"),
+        TABLE.to_csv(sep="\t", na_rep="NA"),
+        "My study, wave 1\n\n" + CSV.replace("\n", "\n,,,\n"),
+        CSV.replace("id,a,b,sex", " ID ,A , b,SEX").replace("1200.25", '"1,200.25"'),
+    ],
+)
+def test_text_files_as_people_save_them(tmp_path, text):
+    (tmp_path / "d.csv").write_bytes(text.encode())
+    assert_is_the_table(read(tmp_path / "d.csv"))
+
+
+def test_other_formats(tmp_path):
+    TABLE.rename(columns=str.upper).to_excel(tmp_path / "d.xlsx", startrow=2)
+    TABLE.to_parquet(tmp_path / "d.parquet")
+    coded, labels = TABLE.assign(sex=[1, 2, 1]), {"sex": {1: "f", 2: "m"}, "b": {2: "few"}}
+    pyreadstat.write_sav(coded, tmp_path / "d.sav", variable_value_labels=labels)
+    pyreadstat.write_dta(coded, tmp_path / "d.dta", variable_value_labels={"sex": labels["sex"]})
+    for path in tmp_path.iterdir():
+        assert_is_the_table(read(path))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"id;a;b;sex\n1;1,200;2;f\n", "'1,200' in column 'a', row 2.*--decimal"),
+        (b"id,a,b,sex\n1,1,5,2,f\n", "Row 2 has 5 fields"),
+        (b"id,a,b,sex\n1,1,2,f\n2,1,2,F\n", "several ways"),
+        (b"id,a,a,b,sex\n1,1,1,2,f\n", "2 columns named 'a'"),
+        ("id,a,b,sex\n1,1,2,é\n".encode("cp1252"), "--encoding"),
+        (b"", "names any of"),
+    ],
+)
+def test_ambiguous_files_name_the_cause(tmp_path, content, message):
+    (tmp_path / "d.csv").write_bytes(content)
+    with pytest.raises(mc.Error, match=message):
+        read(tmp_path / "d.csv")
+
+
+def analyze(file, *options, parts=PARTS):
+    return CliRunner().invoke(
+        app, ["analyze", str(file), "--parts", ",".join(parts), *map(str, options)]
+    )
+
+
+def test_analyze_gives_what_the_library_does(tmp_path, example_fit):
+    mc.datasets.load("sleep_wake").to_csv(tmp_path / "d.csv", sep=";")
+    result = analyze(
+        tmp_path / "d.csv",
+        "--id",
+        "ID",
+        "--formula",
+        FORMULA,
+        "--delta",
+        10,
+        "--out",
+        tmp_path / "r.html",
+        "--save",
+        tmp_path / "fit.nc",
+    )
+    assert result.exit_code == 0, result.output
+    assert_allclose(
+        mc.load(tmp_path / "fit.nc").summary()["mean"], example_fit.summary()["mean"], atol=0.05
+    )
+    assert (
+        mc.substitution(mc.load(tmp_path / "fit.nc"), 10).table().iloc[0, 1]
+        in (tmp_path / "r.html").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--formula", "Stres ~ ilr"], "Did you mean 'Stress'"),
+        (["--formula", "Stress ~ ilr", "--family", "beta"], "between 0 and 1"),
+        (["--formula", "Stress ~ ilr", "--save", "d.csv"], "different files"),
+    ],
+)
+def test_a_failed_run_gives_one_message_and_changes_nothing(
+    days, tmp_path, monkeypatch, options, message
+):
+    monkeypatch.chdir(tmp_path)
+    days.to_csv("d.csv")
+    (tmp_path / "report.html").write_text("earlier")
+    result = analyze("d.csv", *options)
+    assert result.exit_code == 1
+    assert re.fullmatch(f"Error: .*{message}.*\n", result.output)
+    assert (tmp_path / "report.html").read_text() == "earlier"
+
+
+def test_lifesnaps_becomes_a_report(tmp_path):
+    options = [
+        "--id",
+        "id",
+        "--total",
+        1440,
+        "--formula",
+        "resting_hr ~ bilr + wilr + (1|id)",
+        "--out",
+        tmp_path / "r.html",
+    ]
+    result = analyze(shared("data/lifesnaps_daily.csv"), *options, parts=WEARABLE_PARTS)
+    assert result.exit_code == 0, result.output
+    assert "Filled in 990 rows" in (tmp_path / "r.html").read_text()
