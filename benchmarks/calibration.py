@@ -1,4 +1,4 @@
-"""Simulation-based calibration: `python -m benchmarks.calibration [replications]`.
+"""Simulation-based calibration: `python -m benchmarks.calibration [replications] [path]…`.
 
 Parameters are drawn from the priors, data from them, and the data are fitted. If the sampler is
 right, each true value's rank among the draws is uniform.
@@ -123,5 +123,5 @@ if __name__ == "__main__":
         "| Path | Quantities | Uniformity p (Bonferroni) | 95% coverage | Fits with divergences "
         "|\n|---|---|---|---|---|"
     )
-    for path in PATHS:
+    for path in sys.argv[2:] or PATHS:
         calibrate(path, int(sys.argv[1]) if sys.argv[1:] else 300)

@@ -176,6 +176,12 @@ def test_a_failed_run_gives_one_message_and_changes_nothing(
     assert (tmp_path / "report.html").read_text() == "earlier"
 
 
+def test_a_total_row_is_not_taken_for_a_day(days, tmp_path):
+    pd.concat([days, days.sum().to_frame().T]).to_csv(tmp_path / "d.csv")
+    result = analyze(tmp_path / "d.csv", "--formula", "Stress ~ ilr", "--total", 1440)
+    assert f"sums of all other rows in row {len(days) + 2}" in result.output
+
+
 def test_lifesnaps_becomes_a_report(tmp_path):
     options = [
         "--id",

@@ -42,8 +42,8 @@ class Substitution(Estimates):
     ) -> pd.DataFrame:
         """A to-by-from matrix of "estimate [lower, upper]", with a block per level.
 
-        `delta` may be left out if there is only one. A star marks an interval that excludes no
-        effect. `digits` defaults to what the precision supports, and `labels` renames parts.
+        `delta` may be left out if there is only one. A star marks an interval that excludes 0, or 1
+        for a ratio. `digits` defaults to what the precision supports, and `labels` renames parts.
         """
         deltas = self.keys["delta"].to_numpy()
         if delta is None and len(set(deltas)) == 1:

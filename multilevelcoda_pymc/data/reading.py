@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -57,7 +58,7 @@ def read_table(path: Path, request: Request) -> pd.DataFrame:
 
 
 def _key(name: Any) -> str:
-    return " ".join(str(name).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold().rstrip(".")
 
 
 def _header(rows: Sequence[Sequence[Any]], parts: Sequence[str]) -> tuple[int, int]:
@@ -101,8 +102,15 @@ def _text(path: Path, request: Request) -> tuple[pd.DataFrame, str]:
 
 
 def _workbook(path: Path, request: Request) -> pd.DataFrame:
-    book = pd.read_excel(path, None, header=None, dtype=object, engine="calamine", na_filter=False)
-    sheets = {name: cells.to_numpy().tolist() for name, cells in book.items()}
+    from python_calamine import CalamineWorkbook
+
+    with CalamineWorkbook.from_path(path) as book:
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
+            for name in book.sheet_names
+        }
     if request.sheet and request.sheet not in sheets:
         raise DataError(f"{path} has no sheet {request.sheet!r}. {nearest(request.sheet, sheets)}")
     names = (
@@ -151,7 +159,9 @@ def _selected(frame: pd.DataFrame, request: Request) -> pd.DataFrame:
 def _numbers(cells: pd.DataFrame, request: Request, separator: str) -> pd.DataFrame:
     """Text cells as numbers where a column holds nothing else."""
     is_text = cells.map(lambda cell: isinstance(cell, str))
-    text = cells.map(label).astype(str)
+    text = cells.map(
+        lambda cell: unicodedata.normalize("NFC", label(cell)).replace("−", "-")
+    ).astype(str)
     text = text.mask(text.apply(lambda own: own.str.lower().isin(_MISSING)))
     measured = [name for name in text if name not in request.ids or name in request.others]
     typed = text[measured].where(is_text[measured]).stack().dropna().astype(str)

@@ -11,6 +11,7 @@ from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.plots.style import (
     Names,
     colour,
+    comparable,
     legend,
     marker,
     panels,
@@ -49,7 +50,7 @@ def plot_estimates(result: Estimates, ci_prob: float, labels: Mapping[str, str] 
         height,
         1.0 + 1.3 * bool(rest),
         sharey=True,
-        sharex=across == "level",
+        sharex=across == "level" and comparable(summary),
     )
     handles = {}
     for ax, (title, facet) in zip(axes.flat, facets, strict=True):

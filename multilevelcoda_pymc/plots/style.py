@@ -6,11 +6,13 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from multilevelcoda_pymc.errors import Error
 
 MAX_PANELS = 60
+_MOST_UNEQUAL = 4
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _DASHES = ("-", "--", "-.", ":")
@@ -56,6 +58,13 @@ def wrapped(
     for ax in axes.flat[count:]:
         ax.remove()
     return figure, list(axes.flat[:count])
+
+
+def comparable(summary: pd.DataFrame) -> bool:
+    """Whether levels can share an axis without flattening the smaller one's intervals."""
+    reach = summary.groupby("level").agg({"lower": "min", "upper": "max"})
+    widths = reach["upper"] - reach["lower"]
+    return not widths.max() > _MOST_UNEQUAL * widths.min()
 
 
 def legend(figure: Figure, handles: Mapping[str, Any], title: str = "") -> None:

@@ -12,6 +12,7 @@ from multilevelcoda_pymc.errors import check_choice
 from multilevelcoda_pymc.plots.style import (
     Names,
     colour,
+    comparable,
     dashes,
     legend,
     marker,
@@ -47,7 +48,7 @@ def plot_substitution(
         2.9 if len(strips) == 1 else 1.9,
         1.9,
         sharex=True,
-        sharey="row",
+        sharey="row" if comparable(summary) else False,
     )
     order, handles = [*result.parts, REMAINING], {}
     for row, ((receiver, *settings), strip) in zip(axes, strips, strict=True):

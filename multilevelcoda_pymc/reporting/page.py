@@ -82,6 +82,7 @@ def _rendered(item: Any, labels: dict[str, str]) -> dict[str, Any]:
             "table": table.to_html(
                 border=0,
                 na_rep="",
+                formatters={"r_hat": "{:.2f}".format},
                 float_format=lambda x: f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.3g}",
             )
         }

@@ -4,8 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.composition import Composition
+from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.data.impute import impute
 from multilevelcoda_pymc.data.parts import read_parts, shared_total
 from multilevelcoda_pymc.data.reading import Request, read_table
@@ -43,6 +46,8 @@ def prepared(
     if frame.empty:
         raise DataError(f"{file} has a header but no rows. Check that it is the right file.")
     values = read_parts(frame, parts)
+    is_sum = np.isclose(2 * values, np.nansum(values, axis=0), rtol=1e-3).all(1) & (len(values) > 2)
+    refuse_rows(frame, is_sum, "The parts are the sums of all other rows", "Delete that total row.")
     if total is None and (total := shared_total(values)) is None:
         raise DataError(
             "The rows' parts do not add up to one total. Pass the one to close them to, such as "

@@ -135,7 +135,7 @@ def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels
     yield (
         f"{result.quantity} when {delta:g} (of {parts.total:g}) moves from the column's part to "
         "the "
-        "row's part. A star marks an interval that excludes no effect."
+        f"row's part. A star marks a 95% interval that excludes {result.null:g}."
     )
     yield result.table(delta, labels=labels)
     if len(parts.parts) <= _MOST_PLOTTED_PARTS:
