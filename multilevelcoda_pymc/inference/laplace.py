@@ -16,6 +16,8 @@ from multilevelcoda_pymc.model.unknowns import spread_multiple
 _ROUNDS = 15
 _SETTLED = 0.5  # posterior SDs
 _STEP = 1e-4
+_JACOBIAN_ALLOWANCE = 10.0
+_DAMPINGS = (1.0, 0.3, 0.1, 0.01, 0.0)
 
 
 def standardise(density: Density, problem: Problem) -> None:
@@ -91,25 +93,28 @@ def _condition(density: Density, problem: Problem, position: Array) -> None:
     factors = {block.variable: at[f"{block.variable}_factor"] for block in blocks}
     if problem.is_integrated:
         weights = np.linalg.inv(at["noise"] @ at["noise"].T)[..., None] * problem.outcome.weights
-        working = {0: (weights, np.einsum("den,en->dn", weights, problem.normal_response()))}
+        working = {0: (weights, problem.normal_response(), np.zeros(()))}
     else:
         working = {k: _working(density, problem, position, k, at) for k in density.graph.offsets}
-    previous = []
-    for index, (weights, target) in working.items():
-        for variable, values in conditioning(problem, index, weights, target, factors).items():
-            for key, value in values.items():
-                if (name := f"{variable}_{key}") in model.named_vars:
-                    previous.append((model[name], model[name].get_value(borrow=True)))
-                    model[name].set_value(np.ascontiguousarray(value), borrow=True)
-    if not np.isfinite(density.function()(np.zeros(density.size))[0]):
-        for container, value in previous:  # The step left the support: keep the older form.
-            container.set_value(value, borrow=True)
+    # The new origin is a Newton step for the effects, which overshoots from a poor start. The
+    # Jacobian changes too, so only a fall of many units per effect counts as overshooting.
+    floor = at["logp"] - _JACOBIAN_ALLOWANCE * (density.size - len(density.shift))
+    for damping in _DAMPINGS:
+        for index, (weights, eta, score) in working.items():
+            target = np.einsum("den,en->dn", weights, eta) + damping * score
+            for variable, values in conditioning(problem, index, weights, target, factors).items():
+                for key, value in values.items():
+                    if (name := f"{variable}_{key}") in model.named_vars:
+                        model[name].set_value(np.ascontiguousarray(value), borrow=True)
+        logp = density.function()(np.zeros(density.size))[0]
+        if logp > floor:
+            return
 
 
 def _working(
     density: Density, problem: Problem, position: Array, index: int, at: dict[str, Array]
-) -> tuple[Array, Array]:
-    """The weights and target of a quadratic in η, by nudging each outcome's offset."""
+) -> tuple[Array, Array, Array]:
+    """The log-likelihood's curvature in η (by nudging each outcome's offset), η, and its slope."""
     container, name = density.graph.offsets[index], f"score{index}"
     offset, slopes = container.get_value(), []
     for outcome, scale in enumerate(problem.predictors[index].scales):
@@ -119,4 +124,4 @@ def _working(
         slopes.append((at[name] - density.outputs(position[None], [name])[name][0]) / step)
     container.set_value(offset, borrow=True)
     weights = positive_part(np.nan_to_num(np.array(slopes)))
-    return weights, at[name] + np.einsum("den,en->dn", weights, at[f"eta{index}"] - offset)
+    return weights, at[f"eta{index}"] - offset, at[name]

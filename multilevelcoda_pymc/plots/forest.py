@@ -61,6 +61,7 @@ def plot_estimates(result: Estimates, ci_prob: float, labels: Mapping[str, str] 
             )
             handles[group] = intervals(ax, shown, y, k)
         reference_line(ax.axvline, result.null)
+        ax.locator_params("x", nbins=5)
         ax.set_title(names.setting(across, title) if across else "", fontsize=10)
     _rows(axes[0, 0], [names(row) for row in rows])
     if rest:
