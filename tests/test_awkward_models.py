@@ -99,3 +99,11 @@ def test_small_clean_samples_have_few_outliers(size):
         [mc.complr(sample, PARTS, total=1).outliers()["outlier"] for sample in samples]
     )
     assert 0.005 < flagged < 0.06, flagged
+
+
+def test_an_ordinal_outcome_needs_an_order(days):
+    level = pd.cut(days["Stress"], [-1, 3, 5, 10], labels=["low", "mid", "high"])
+    spec, _ = specified("level ~ Age", days.assign(level=level), family="cumulative")
+    assert spec.design.response.categories == ("low", "mid", "high")
+    with pytest.raises(mc.DataError, match="have no order"):
+        specified("level ~ Age", days.assign(level=level.astype(str)), family="cumulative")

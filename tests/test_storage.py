@@ -48,7 +48,7 @@ def test_a_new_process_gives_identical_results(example_fit, tmp_path):
     ],
 )
 def test_everything_survives(days, tmp_path, formula, family):
-    days["a/b"] = np.array(["Größe", "Group A", "1"])[days["ID"] % 3]
+    days["a/b"] = pd.Categorical.from_codes(days["ID"] % 3, ["Größe", "Group A", "1"])
     m = unsampled(
         formula, mc.complr(days.set_axis(days.index.astype(str)), PARTS, "ID"), family=family
     )

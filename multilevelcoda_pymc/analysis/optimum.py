@@ -130,15 +130,21 @@ def optimal_composition(
         for share, own in zip(shares, goals, strict=True)
     ]
     region = supported_region(first, each[0], chosen, responses[0].reference, support, bounds)
-    offset = np.sum(
-        [w * r.difference(region.centre[None]) for w, r in zip(signed, responses, strict=True)],
-        axis=0,
-    )
+
+    def weighted(amounts: Array) -> Array:
+        # Fits that share a seed have correlated draws, so each is paired with others' later ones.
+        return np.sum(
+            [
+                np.roll(weight * response.difference(amounts), k * first.count // len(signed), 1)
+                for k, (weight, response) in enumerate(zip(signed, responses, strict=True))
+            ],
+            axis=0,
+        )
+
+    at_the_mean = weighted(region.centre[None])
 
     def improvement(amounts: Array) -> Array:
-        return sum(
-            (w * r.difference(amounts) for w, r in zip(signed, responses, strict=True)), -offset
-        )
+        return weighted(amounts) - at_the_mean
 
     best, own_best = search(
         region,

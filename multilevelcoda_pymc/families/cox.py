@@ -1,7 +1,8 @@
 """Proportional hazards with an M-spline baseline.
 
-The hazard is exp(η) Σ baseline_k M_k(t). The weights sum to one and each M_k integrates to one
-over the follow-up, so exp(η) is the cumulative hazard at its end.
+The hazard is exp(η) Σ baseline_k M_k(t) / g. The K weights sum to one, each M_k integrates to one
+over the follow-up, and g is the geometric mean of K · baseline. Without g, the intercept would be
+tied to the last weight, about which the data say little, and NUTS would mix many times worse.
 """
 
 from typing import Any
@@ -14,6 +15,7 @@ from scipy.interpolate import BSpline
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import DataError
 from multilevelcoda_pymc.families.family import NON_NEGATIVE, Family, Parameter, Values, prior
+from multilevelcoda_pymc.families.links import namespace
 from multilevelcoda_pymc.formula.design import Response
 from multilevelcoda_pymc.formula.response import Outcome
 
@@ -61,12 +63,18 @@ def constant_baseline(response: Response) -> Array:
     return 1 / np.diag(_splines(response).c) / response.knots[-1]
 
 
+def _log_risk(p: Values) -> Any:
+    """The log of the cumulative hazard at the end of follow-up."""
+    return p.eta - namespace(p.baseline).log(p.baseline * _size(p.response)).mean(0)
+
+
 def _log_survival(y: Any, p: Values) -> Any:
-    return -(y[_size(p.response) :] * p.baseline).sum(0) * p.mu
+    return -(y[_size(p.response) :] * p.baseline).sum(0) * pt.exp(_log_risk(p))
 
 
 def _log_density(y: Any, p: Values) -> Any:
-    return pt.log((y[: _size(p.response)] * p.baseline).sum(0)) + p.eta + _log_survival(y, p)
+    baseline = (y[: _size(p.response)] * p.baseline).sum(0)
+    return pt.log(baseline) + _log_risk(p) + _log_survival(y, p)
 
 
 def _cumulative_baseline(times: Array, p: Values) -> Array:
@@ -77,15 +85,15 @@ def _restricted_mean(p: Values) -> Array:
     # Squaring the nodes crowds them near zero, where survival falls for those at high risk.
     end, root = p.response.knots[-1], (_NODES + 1) / 2
     cumulative = _cumulative_baseline(end * root**2, p)
-    mean = np.zeros(p.mu.shape)
+    mean, risk = np.zeros(p.mu.shape), np.exp(_log_risk(p))
     for weight, at_node in zip(end * root * _NODE_WEIGHTS, cumulative, strict=True):
-        mean += weight * np.exp(-at_node[:, None] * p.mu)
+        mean += weight * np.exp(-at_node[:, None] * risk)
     return mean
 
 
 def _random(rng: np.random.Generator, p: Values) -> Array:
     end = p.response.knots[-1]
-    grid, needed = np.linspace(0, end, 1000), rng.exponential(size=p.mu.shape) / p.mu
+    grid, needed = np.linspace(0, end, 1000), rng.exponential(size=p.mu.shape) / np.exp(_log_risk(p))
     curves = _cumulative_baseline(grid, p).T
     inside = np.array([np.interp(h, curve, grid) for h, curve in zip(needed, curves, strict=True)])
     return inside * np.maximum(needed, 1)

@@ -62,6 +62,8 @@ def bind(
                 raise MisplacedError(name.start, f"{name} cannot be given a formula here. {hint}")
             sides[name.text] = expand(side)
         rows = _rows(frame, recipes, response, list(sides.values()), expected.partial_rows)
+        if expected.outcome == "ordinal" and response.values[0].kind == "name":
+            _refuse_unordered(column(frame, response.values[0].text))
         response = learn_response(response, rows, expected.outcome)
         _refuse_circular(response, list(sides.values()))
         for bar in (bar for side in sides.values() for bar in side.bars):
@@ -173,9 +175,8 @@ def _rows(
     gaps = rows[list(dict.fromkeys(needed))].isna()
     if partial_rows and response.composition:
         parts = list(response.composition.parts)
-        gaps[parts] = (
-            gaps[parts].to_numpy() & (gaps[parts].sum(axis=1).to_numpy() > len(parts) - 2)[:, None]
-        )
+        has_a_ratio = rows[parts].notna().sum(axis=1).to_numpy() >= 2
+        gaps[parts] = gaps[parts].to_numpy() & ~has_a_ratio[:, None]
     return _complete(rows, gaps)
 
 
@@ -189,6 +190,18 @@ def _complete(rows: pd.DataFrame, gaps: pd.DataFrame) -> pd.DataFrame:
     message = f"Dropped {dropped.sum():,} of {len(rows):,} rows with missing values ({causes})."
     warn(message, DataWarning)
     return rows[~np.asarray(dropped)]
+
+
+def _refuse_unordered(values: pd.Series) -> None:
+    """Alphabetical order would put 'high' before 'low'."""
+    is_categorical = values.dtype == "category"
+    levels = values.cat.categories if is_categorical else pd.Index(values.dropna().unique())
+    is_arranged = is_categorical and (values.cat.ordered or not levels.is_monotonic_increasing)
+    if not is_arranged and any(isinstance(level, str) for level in levels):
+        raise DataError(
+            f"The categories of {values.name!r} ({listing(levels)}) have no order. Code them as "
+            "numbers, or use pandas.Categorical(values, categories=[lowest, …], ordered=True)."
+        )
 
 
 def _refuse_circular(response: Response, sides: Sequence[Side]) -> None:

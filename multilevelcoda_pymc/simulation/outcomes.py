@@ -125,7 +125,7 @@ def _placeholders(
         if not categories:
             raise Error("Give the outcome's categories, such as categories=['low', 'mid', 'high'].")
         columns[name] = pd.Categorical.from_codes(
-            np.arange(rows) % len(categories), list(categories)
+            np.arange(rows) % len(categories), list(categories), ordered=True
         )
     elif family.is_discrete:
         columns[name] = np.arange(rows) % 2
