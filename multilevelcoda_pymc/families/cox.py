@@ -93,7 +93,10 @@ def _restricted_mean(p: Values) -> Array:
 
 def _random(rng: np.random.Generator, p: Values) -> Array:
     end = p.response.knots[-1]
-    grid, needed = np.linspace(0, end, 1000), rng.exponential(size=p.mu.shape) / np.exp(_log_risk(p))
+    grid, needed = (
+        np.linspace(0, end, 1000),
+        rng.exponential(size=p.mu.shape) / np.exp(_log_risk(p)),
+    )
     curves = _cumulative_baseline(grid, p).T
     inside = np.array([np.interp(h, curve, grid) for h, curve in zip(needed, curves, strict=True)])
     return inside * np.maximum(needed, 1)

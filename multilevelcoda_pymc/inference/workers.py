@@ -44,7 +44,7 @@ def distributed[R](
             import loky  # Unlike the standard pool, it needs no `if __name__ == "__main__"`.
 
             window, executor = 2 * executor, loky.ProcessPoolExecutor(executor, timeout=60)
-            stack.callback(executor.shutdown, kill_workers=True)
+            stack.push(lambda error, *_: executor.shutdown(kill_workers=error is not None))
         elif hasattr(executor, "get_executor"):
             executor = executor.get_executor(pure=False)
         elif not hasattr(executor, "submit"):
