@@ -146,7 +146,7 @@ def test_cox_recovers_hazard_ratios():
         "cox",
     )
     assert_recovers(m, {"x": 0.5, "sd(Intercept|g)": 0.5})
-    assert m.summary()["ess_bulk"].min() > 100
+    assert m.summary()["ess_bulk"].min() > 150
 
 
 def test_cox_density_survival_mean_and_draws_are_consistent():

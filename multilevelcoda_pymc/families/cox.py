@@ -1,8 +1,8 @@
 """Proportional hazards with an M-spline baseline.
 
 The hazard is exp(η) Σ baseline_k M_k(t) / g. The K weights sum to one, each M_k integrates to one
-over the follow-up, and g is the geometric mean of K · baseline. Without g, the intercept would be
-tied to the last weight, about which the data say little, and NUTS would mix many times worse.
+over the follow-up, and g is the geometric mean of K times the inner weights. Without g, the
+intercept would be tied to the outer ones, about which the data say little, and mix badly.
 """
 
 from typing import Any
@@ -65,7 +65,7 @@ def constant_baseline(response: Response) -> Array:
 
 def _log_risk(p: Values) -> Any:
     """The log of the cumulative hazard at the end of follow-up."""
-    return p.eta - namespace(p.baseline).log(p.baseline * _size(p.response)).mean(0)
+    return p.eta - namespace(p.baseline).log(p.baseline[1:-2] * _size(p.response)).mean(0)
 
 
 def _log_survival(y: Any, p: Values) -> Any:

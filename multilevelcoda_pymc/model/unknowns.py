@@ -93,8 +93,15 @@ class Unknowns:
         return self._keep(variable, np.append(start[0], np.log(np.diff(start))))
 
     def simplex(self, name: str, slot: Slot, size: int) -> Any:
-        variable = pm.Dirichlet(name, **_arguments(name, [self.priors[slot.name]] * size))
-        return self._keep(variable, np.zeros(size - 1))
+        """Dirichlet weights, broken off a stick from the last, which so has its own axis."""
+        shape, remaining = self.priors[slot.name].args["a"], np.arange(size - 1.0, 0, -1)
+        shapes = (
+            data(f"{name}_own", np.full(size - 1, shape)),
+            data(f"{name}_rest", shape * remaining),
+        )
+        cuts = self._keep(pm.Beta(name, *shapes), -np.log(remaining))
+        left = pt.exp(pt.cumsum(pt.concatenate([pt.zeros(1), pt.log1p(-cuts)])))
+        return (left * pt.concatenate([cuts, pt.ones(1)]))[::-1]
 
     def correlation_factor(self, name: str, slot: Slot, sets: tuple[int, ...]) -> Any:
         """The Cholesky factor of LKJ correlations within each set, from partial correlations."""
