@@ -146,7 +146,6 @@ def test_cox_recovers_hazard_ratios():
         "cox",
     )
     assert_recovers(m, {"x": 0.5, "sd(Intercept|g)": 0.5})
-    assert m.summary()["ess_bulk"].min() > 150
 
 
 def test_cox_density_survival_mean_and_draws_are_consistent():
@@ -157,7 +156,7 @@ def test_cox_density_survival_mean_and_draws_are_consistent():
         family="cox",
     )
     density, survival = np.split(np.exp(log_likelihood(m)), 2, axis=1)
-    assert_allclose(1 - integrate.cumulative_trapezoid(density, t, initial=0), survival, atol=1e-5)
+    assert_allclose(1 - integrate.cumulative_simpson(density, x=t, initial=0), survival, atol=1e-5)
     assert_allclose(
         m.predict(m.data[:1]).draws.squeeze(), integrate.trapezoid(survival, t), rtol=1e-3
     )

@@ -1,8 +1,8 @@
 """Proportional hazards with an M-spline baseline.
 
-The hazard is exp(η) Σ baseline_k M_k(t) / g. The K weights sum to one, each M_k integrates to one
-over the follow-up, and g is the geometric mean of K times the inner weights. Without g, the
-intercept would be tied to the outer ones, about which the data say little, and mix badly.
+The hazard is exp(η) Σ baseline_k M_k(t) / g. The weights sum to one, each M_k integrates to one
+over the follow-up, and g is the sum of the earlier half of the weights. So exp(η) is about the
+cumulative hazard at the median event, which the data fix well; at the end of follow-up they do not.
 """
 
 from typing import Any
@@ -63,9 +63,13 @@ def constant_baseline(response: Response) -> Array:
     return 1 / np.diag(_splines(response).c) / response.knots[-1]
 
 
+def _early_share(baseline: Any, response: Response) -> Any:
+    return baseline[: (_size(response) + 1) // 2].sum(0)
+
+
 def _log_risk(p: Values) -> Any:
     """The log of the cumulative hazard at the end of follow-up."""
-    return p.eta - namespace(p.baseline).log(p.baseline[1:-2] * _size(p.response)).mean(0)
+    return p.eta - namespace(p.baseline).log(_early_share(p.baseline, p.response))
 
 
 def _log_survival(y: Any, p: Values) -> Any:
@@ -103,9 +107,9 @@ def _random(rng: np.random.Generator, p: Values) -> Array:
 
 
 def _crude_hazard(outcome: Outcome, response: Response) -> Array:
-    return np.full_like(
-        outcome.y, (outcome.censoring != 1).sum() * response.knots[-1] / outcome.y.sum()
-    )
+    rate = (outcome.censoring != 1).sum() / outcome.y.sum()
+    early = _early_share(constant_baseline(response), response)
+    return np.full_like(outcome.y, rate * response.knots[-1] * early)
 
 
 COX = Family(
