@@ -77,8 +77,8 @@ def test_missing_days_zeros_and_covariates():
 def test_fits_recover_the_truth(formula, family, truth, options):
     data, true = mc.simulate(formula, truth, family, **PEOPLE, **options, random_seed=0)
     m = short_fit(formula, mc.complr(data, ABC, "ID"), family)
-    assert list(true.index) == list(m.summary().index)
-    assert_recovers(m, true[~true.index.str.startswith("baseline")].to_dict())  # Its knots differ.
+    assert_recovers(m, true.to_dict())
+    assert family == "cox" or list(true.index) == list(m.summary().index)
 
 
 @pytest.mark.parametrize(

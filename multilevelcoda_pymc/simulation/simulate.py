@@ -105,6 +105,8 @@ def simulate(
             frame.assign(**outcome_columns(model, follow_up, rng)),
             model.draws[0, 0].to_series(),
         )
+        if model.layout.design.response.knots:  # A fit has other knots, so these mean other things.
+            values = values[~values.index.str.fullmatch(r"Intercept|baseline\(\d+\)")]
     elif truth:
         raise Error(
             "truth needs a formula to belong to. Pass one, such as 'y ~ bilr + wilr + (1|ID)'."
