@@ -1,12 +1,13 @@
 """The array type, and the ways large jobs are cut into pieces."""
 
-import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
+import loky
 import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS, so that the controller below finds it.
 from numpy.typing import NDArray
@@ -27,8 +28,34 @@ def blocks(count: int, values_each: int, budget: int = BLOCK_VALUES) -> Iterator
 
 
 def available_cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, within any container's quota."""
+    return loky.cpu_count()
+
+
+def shared_by_threads(
+    change: Callable[[], AbstractContextManager[object]],
+) -> Callable[[], AbstractContextManager[None]]:
+    """A change to the whole process, made by the first thread in and undone by the last one out."""
+    lock = threading.Lock()
+    undo = ExitStack()
+    users = 0
+
+    @contextmanager
+    def shared() -> Iterator[None]:
+        nonlocal users
+        with lock:
+            if not users:
+                undo.enter_context(change())
+            users += 1
+        try:
+            yield
+        finally:
+            with lock:
+                users -= 1
+                if not users:
+                    undo.close()
+
+    return shared
 
 
 @cache
@@ -36,6 +63,7 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@shared_by_threads
 def single_threaded_blas() -> AbstractContextManager[Any]:
     """Keep BLAS threads from competing with ours, and results independent of the core count."""
     return _blas().limit(limits=1, user_api="blas")
@@ -43,10 +71,11 @@ def single_threaded_blas() -> AbstractContextManager[Any]:
 
 def threaded[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Map over items on all cores, in order, holding only a few results at a time."""
-    pieces, cores = list(items), available_cores()
+    pieces = list(items)
     if len(pieces) == 1:
         yield work(pieces[0])
         return
+    cores = available_cores()
     with single_threaded_blas(), ThreadPoolExecutor(cores) as pool:
         for start in range(0, len(pieces), 4 * cores):
             yield from pool.map(work, pieces[start : start + 4 * cores])
@@ -71,3 +100,14 @@ def first_rows(codes: Array) -> Array:
     first = np.empty(int(codes.max()) + 1, dtype=np.int64)
     first[codes[::-1]] = np.arange(len(codes))[::-1]
     return first
+
+
+def is_constant_within(values: Array, codes: Array) -> bool:
+    """Whether each group has one value. For codes of other groups: whether those contain them."""
+    return bool((values[first_rows(codes)][codes] == values).all())
+
+
+def matrix_function(matrix: Array, function: Callable[[Array], Array]) -> Array:
+    """A function of a symmetric matrix, through its eigenvalues."""
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * function(values) @ vectors.T

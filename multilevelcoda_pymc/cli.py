@@ -1,5 +1,7 @@
 """The `multilevelcoda` command."""
 
+import io
+import re
 import sys
 import warnings
 from enum import StrEnum
@@ -28,6 +30,9 @@ class Imputation(StrEnum):
 @app.callback()
 def main() -> None:
     """Bayesian multilevel compositional data analysis."""
+    # An old console cannot show every letter, which must not lose a finished analysis.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @app.command()
@@ -55,9 +60,15 @@ def analyze(
     total: Annotated[
         float | None, Option(help="What to close rows to, if their sums differ.")
     ] = None,
+    rescale: Annotated[
+        bool, Option("--rescale", help="Close rows to the total, though most are far from it.")
+    ] = False,
     family: Annotated[str, Option(help="Such as bernoulli or poisson.")] = "gaussian",
     link: Annotated[str | None, Option(help="If not the family's default.")] = None,
     weights: Annotated[str | None, Option(help="The column of survey weights.")] = None,
+    strata: Annotated[str | None, Option(help="The column of a survey's strata.")] = None,
+    psu: Annotated[str | None, Option(help="The column of its sampling units.")] = None,
+    subset: Annotated[str | None, Option(help='Fit only some rows: "Age >= 65".')] = None,
     impute: Annotated[
         Imputation,
         Option(help="Fill zeros and drop rows with missing parts; fill both; or refuse either."),
@@ -65,6 +76,9 @@ def analyze(
     detection_limit: Annotated[
         float | None, Option(help="By default each part's smallest positive value.")
     ] = None,
+    rounded: Annotated[
+        bool, Option("--rounded", help="Take every zero for a rounded small amount.")
+    ] = False,
     save: Annotated[
         Path | None, Option(help="Also save the fit. It holds participant data.")
     ] = None,
@@ -75,13 +89,16 @@ def analyze(
     decimal: Annotated[
         str | None, Option(help="The decimal mark, if the file leaves it unclear.")
     ] = None,
-    encoding: Annotated[str, Option(help="A text file's encoding.")] = "utf-8-sig",
+    encoding: Annotated[
+        str | None, Option(help="If not UTF-8, or not what the file declares.")
+    ] = None,
 ) -> None:
     """Fit a model to a data file, and write a report."""
     import matplotlib
 
     from multilevelcoda_pymc.files import check_outputs, replacing
-    from multilevelcoda_pymc.reporting.preparation import prepared
+    from multilevelcoda_pymc.formula.selection import Selection
+    from multilevelcoda_pymc.reporting.preparation import Closure, prepared
 
     matplotlib.use("Agg")
     names, ids = (
@@ -92,9 +109,9 @@ def analyze(
         try:
             check_outputs(file, [out, *filter(None, [save])])
             reading = {"sheet": sheet, "decimal": decimal, "encoding": encoding}
-            comp = prepared(
-                file, names, ids, formula, weights, total, impute.value, detection_limit, reading
-            )
+            selection = Selection.of(weights, None, strata, psu, subset)
+            closure = Closure(total, rescale, impute.value, detection_limit, rounded)
+            comp = prepared(file, names, ids, formula, selection, closure, reading)
             m = mc.fit(
                 formula,
                 comp,
@@ -102,16 +119,30 @@ def analyze(
                 link,
                 random_seed=seed,
                 weights=weights,
+                strata=strata,
+                psu=psu,
+                subset=subset,
                 progressbar=sys.stderr.isatty(),
             )
-            notes = [str(w.message) for w in caught if w.category is mc.DataWarning]
+            notes = [_without_rows(str(w.message)) for w in caught if w.category is mc.DataWarning]
             with replacing(out) as page:  # Neither output changes unless both can be made.
                 mc.report(m, page, delta, notes=notes)
                 if save:
                     m.save(save)
         except mc.Error as error:
-            typer.echo(f"Error: {error}", err=True)
+            typer.echo(f"Error: {_as_options(str(error))}", err=True)
             raise typer.Exit(1) from None
     for warning in caught:
         typer.echo(f"Warning: {warning.message}", err=True)
     typer.echo(f"{m}\n\nWrote {out}" + (f" and {save}" if save else ""))
+
+
+def _as_options(message: str) -> str:
+    """The library's remedies, as they are typed on the command line."""
+    message = re.sub(r"\b(rescale|rounded)=True", r"--\1", message)
+    return re.sub(r"\b(total|psu|strata|family|subset)=(?!~)", r"--\1 ", message)
+
+
+def _without_rows(message: str) -> str:
+    """The report names no participant's row."""
+    return re.sub(r"( \(|, in )rows? \d[\d, ]*(and [\d,]+ more)?\)?", "", message)

@@ -3,7 +3,9 @@
 import difflib
 import numbers
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +42,23 @@ class FeasibilityWarning(UserWarning):
     """Some of the requested moves are impossible."""
 
 
+_SILENCED: ContextVar[type[Warning] | None] = ContextVar("silenced", default=None)
+
+
+@contextmanager
+def silenced(category: type[Warning]) -> Iterator[None]:
+    """Drop our own warnings in this thread. Python's filters would drop them in all."""
+    token = _SILENCED.set(category)
+    try:
+        yield
+    finally:
+        _SILENCED.reset(token)
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, pointing at the user's line rather than ours."""
+    if issubclass(category, _SILENCED.get() or ()):
+        return
     warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),), stacklevel=2)
 
 

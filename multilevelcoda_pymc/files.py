@@ -1,8 +1,9 @@
 """Writing files so that a failure loses nothing."""
 
 import os
+import secrets
 import shutil
-import tempfile
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import combinations
@@ -27,19 +28,31 @@ def check_outputs(source: Path, outputs: Sequence[Path]) -> None:
             raise FileError(f"Cannot write {path}. Name a file in a folder that exists.")
 
 
+def write_file(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
+    """Write all of it, or leave any earlier file as it was."""
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path that takes the place of `path` once it is completely written."""
     target = Path(path).expanduser().resolve()
+    # Beside the target, it gets the permissions of an ordinary file there.
+    temporary = target.with_name(f".writing-{secrets.token_hex(8)}{target.suffix}")
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
-            temporary = Path(folder) / target.name
+        temporary.touch(exist_ok=False)
+        try:
+            if target.is_file():  # A private file stays private.
+                temporary.chmod(target.stat().st_mode | stat.S_IWUSR)
             yield temporary
             with temporary.open("r+b") as written:
                 os.fsync(written.fileno())
             if target.is_file():
-                shutil.copymode(target, temporary)  # A private file stays private.
+                shutil.copymode(target, temporary)
             temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise FileError(
             f"Cannot write {target}: {error.strerror or error}. Check that the folder exists, "

@@ -1,4 +1,4 @@
-"""What the tests share."""
+"""What the tests share. It uses the public interface only."""
 
 import json
 import os
@@ -8,14 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
+from typer.testing import CliRunner
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.families.family import prior
-from multilevelcoda_pymc.inference.nuts import Settings
-from multilevelcoda_pymc.inference.posterior import posterior_dataset
-from multilevelcoda_pymc.inference.specification import specify
-from multilevelcoda_pymc.model.prior_draws import draw_from_priors
+from multilevelcoda_pymc.cli import app
 
 ROOT = Path(__file__).parents[1]
 PARTS = ["TST", "WAKE", "MVPA", "LPA", "SB"]
@@ -51,46 +47,36 @@ def short_fit(*args, **kwargs):
         return fit(*args, **{"chains": 2, "draws": 300, "tune": 150} | kwargs)
 
 
-def specified(formula, data, **kwargs):
-    return specify(formula, data, Settings(20, 20, 1, 0), **kwargs)
-
-
-def unsampled(formula, data, **kwargs):
-    """A `Fit` with 20 arbitrary but tame draws, for testing what is computed from draws."""
-    spec, problem = specified(formula, data, **kwargs)
-    tame = {
-        "Normal": prior("Normal", mu=0, sigma=0.3),
-        "HalfStudentT": prior("Uniform", lower=0.4, upper=1),
-        "LogNormal": prior("Uniform", lower=1, upper=3),
-    }
-    priors = {name: tame.get(own.name, own) for name, own in spec.priors.items()}
-    posterior = posterior_dataset(
-        problem, draw_from_priors(problem, priors, 20, np.random.default_rng(0)), 1
-    )
-    statistics = xr.Dataset({"diverging": (("chain", "draw"), np.zeros((1, 20), bool))})
-    return mc.Fit(
-        spec,
-        problem.rows,
-        xr.DataTree.from_dict({"posterior": posterior, "sample_stats": statistics}),
-        problem,
-    )
-
-
 def draws_of(m, *names):
     """(draws, names)."""
     return m.draws.sel(parameter=list(names)).to_numpy().reshape(-1, len(names))
 
 
-def assert_agrees(summary, reference, keys, within=0.25):
+def analyze(file, *options, parts=PARTS):
+    arguments = ["analyze", file, "--parts", ",".join(parts), *options]
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def assert_same(found, expected, within=0.2, spread=0.15, message=""):
+    """Row by row, means within a share of the expected SD, and SDs within a share of it."""
+    assert len(found) == len(expected) > 0
+    means, spreads = (found[name].to_numpy() for name in ("mean", "sd"))
+    unit = expected["sd"].to_numpy()
+    errors = np.abs(means - expected["mean"].to_numpy()) / unit
+    assert (errors < within).all(), f"{message} means are off by {errors.max():.2f} SDs"
+    assert (np.abs(spreads / unit - 1) < spread).all(), f"{message} SD ratios: {spreads / unit}"
+
+
+def assert_agrees(summary, reference, keys, within=0.25, spread=0.2):
     """Means within a quarter of a reference SD and SDs within 20%, for every reference row."""
-    both = reference.merge(summary.reset_index(), on=keys, suffixes=("_reference", ""))
-    assert len(both) == len(reference)
-    assert ((both["mean"] - both["mean_reference"]).abs() / both["sd_reference"]).max() < within
-    assert (both["sd"] / both["sd_reference"] - 1).abs().max() < 0.2
+    both = reference[np.atleast_1d(keys)].merge(summary.reset_index(), on=keys)
+    assert_same(both, reference, within, spread)
 
 
-def assert_recovers(m, truth):
-    summary = m.summary().loc[list(truth)]
-    errors = (summary["mean"] - pd.Series(truth)) / summary["sd"]
-    assert errors.abs().max() < 3.5, errors
+def assert_recovers(m, truth, precision=0.35):
+    """Each truth lies within 3.5 SDs, and those are small beside it, or else beside 0.5."""
+    summary, true = m.summary().loc[list(truth)], pd.Series(truth)
+    errors = (summary["mean"] - true) / summary["sd"]
+    assert (errors.abs() < 3.5).all(), errors
+    assert (summary["sd"] < precision * np.maximum(true.abs(), 0.5)).all(), summary["sd"]
     assert m.summary()["r_hat"].max() < 1.05

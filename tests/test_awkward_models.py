@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import multilevelcoda_pymc as mc
-from tests.support import PARTS, assert_recovers, draws_of, short_fit, specified, unsampled
+from tests.internals import specified, unsampled
+from tests.support import PARTS, assert_recovers, draws_of, short_fit
 
 
 def test_an_outcome_that_is_constant_within_people_is_refused(comp):
@@ -72,7 +73,7 @@ def test_new_data_are_not_misread(days):
 
 
 def test_a_two_part_outcome(days):
-    m = short_fit("ilr ~ Female + (1|ID)", mc.complr(days, PARTS[:2], "ID", 480))
+    m = short_fit("ilr ~ Female + (1|ID)", mc.complr(days, PARTS[:2], "ID", 480, rescale=True))
     plain = short_fit("I(log(TST / WAKE) / sqrt(2)) ~ Female + (1|ID)", days)
     assert_allclose(draws_of(m, "sigma(ilr1)").mean(), draws_of(plain, "sigma").mean(), rtol=0.01)
     assert mc.loo(m).elpd == pytest.approx(mc.loo(plain).elpd, abs=2)

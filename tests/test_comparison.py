@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,8 @@ from scipy import integrate, special, stats
 
 import multilevelcoda_pymc as mc
 from multilevelcoda_pymc.prediction.cluster_likelihood import cluster_log_likelihood
-from tests.support import draws_of, fit, short_fit, unsampled
+from tests.internals import unsampled
+from tests.support import draws_of, fit, short_fit
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame(
@@ -101,3 +104,16 @@ def test_bayes_factor_matches_the_analytic_marginal_likelihood(groups):
 def test_bayes_factor_needs_the_users_prior_on_what_it_tests():
     with pytest.raises(mc.Error, match="'z' have vague defaults"):
         mc.bayes_factor(unsampled("y ~ x + z", DATA), unsampled("y ~ x", DATA))
+
+
+def test_the_cluster_is_the_idvar_and_weights_follow_a_large_difference():
+    rng, person = np.random.default_rng(0), np.arange(12_000) // 500
+    data = pd.DataFrame(rng.dirichlet([9, 9], 12_000), columns=["a", "b"])
+    data = data.assign(ID=person, school=person % 4, x=rng.normal(size=12_000))
+    data["y"] = 3 * data["x"] + rng.normal(size=24)[person] + rng.normal(0, 2, 12_000)
+    comp = mc.complr(data, ["a", "b"], "ID")
+    fits = {x: short_fit(f"y ~ {x} + (1|school) + (1|ID)", comp) for x in ("1", "x")}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", mc.ConvergenceWarning)
+        assert mc.loo(fits["x"], "cluster").n_data_points == 24
+        assert_allclose(mc.compare(fits, "ID").loc[["x", "1"], "weight"], [1, 0], atol=1e-3)

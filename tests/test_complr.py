@@ -21,7 +21,7 @@ def test_coordinates_match_r(paper):
 def test_between_is_the_mean_of_closed_rows(days):
     scaled = days.astype(dict.fromkeys(PARTS, float))
     scaled[PARTS] *= np.random.default_rng(0).uniform(0.5, 2, (len(days), 1))
-    comp = mc.complr(scaled, PARTS, "ID", total=1440)
+    comp = mc.complr(scaled, PARTS, "ID", total=1440, rescale=True)
     assert_allclose(
         level(comp, "bilr"), mc.simplex.ilr(days.groupby("ID")[PARTS].transform("mean"))
     )

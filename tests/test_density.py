@@ -13,7 +13,8 @@ from multilevelcoda_pymc.inference.laplace import standardise
 from multilevelcoda_pymc.model.graph import build_graph
 from multilevelcoda_pymc.model.marginal_kernel import marginal_likelihood
 from multilevelcoda_pymc.model.pooling import pooled_data
-from tests.support import draws_of, short_fit, specified
+from tests.internals import specified
+from tests.support import draws_of, short_fit
 
 rng = np.random.default_rng(0)
 GROUP = np.repeat(np.arange(30), np.tile([1, 2, 5], 10))
@@ -81,7 +82,11 @@ def test_the_compiled_gradient_is_that_of_the_compiled_density(formula, family):
 
 
 def test_standardising_group_effects_is_an_exact_change_of_variables():
-    density, _ = standardised("count ~ x + (1 + x + w|g) + (1|h)", family="poisson")
+    density, spec = standardised("count ~ x + (1 + x + w|g) + (1|h)", family="poisson")
+    predictor = spec.design.predictors[0]
+    centre = -predictor.origins[0][2]
+    shifts = np.array(predictor.groupings[0].to_reported)[0, 1:]
+    centred_z = (DATA[["x", "w"]] + shifts).to_numpy().T
     dense, rng = len(density.shift), np.random.default_rng(3)
     fixed = rng.normal(size=dense)
 
@@ -100,14 +105,7 @@ def test_standardising_group_effects_is_an_exact_change_of_variables():
             found["beta0"][0],
             (found["group_effect"][:, GROUP], found["group_effect_2"][0, DATA["h"]]),
         )
-        eta = (
-            b[0]
-            + b[1] * (DATA["x"] - DATA["x"].mean())
-            + u[0]
-            + u[1] * DATA["x"]
-            + u[2] * DATA["w"]
-            + v
-        )
+        eta = b[0] + b[1] * (DATA["x"] - centre) + u[0] + (u[1:] * centred_z).sum(0) + v
         return stats.poisson.logpmf(DATA["count"], np.exp(eta)).sum() + sum(map(np.sum, normal))
 
     def effects(z):

@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import multilevelcoda_pymc as mc
-from tests.support import PARTS, assert_recovers, short_fit, unsampled
+from tests.internals import unsampled
+from tests.support import PARTS, assert_recovers, short_fit
 
 
 def test_means_and_variation(days, comp):
@@ -27,7 +28,7 @@ def test_means_and_variation(days, comp):
 
 
 def test_raw_totals_stay_available_as_a_covariate(days):
-    comp = mc.complr(days, PARTS[2:], "ID", 960)
+    comp = mc.complr(days, PARTS[2:], "ID", 960, rescale=True)
     m = unsampled("Stress ~ wilr + raw_total", comp)
     assert_allclose(m.data["raw_total"], days[PARTS[2:]].sum(axis=1))
     assert comp.summary().totals["max"].item() == comp.raw_total().max()
@@ -91,11 +92,7 @@ def test_outliers_by_level(days):
     days.loc[days["ID"] == 7, "MVPA"] *= 40
     days.loc[days.index[0], "WAKE"] *= 40
     table = (
-        mc.complr(days, PARTS, "ID", 1440)
-        .outliers()
-        .sort_values("distance")
-        .groupby("level")
-        .last()
+        mc.complr(days, PARTS, "ID", 1).outliers().sort_values("distance").groupby("level").last()
     )
     assert (table.loc["between", "ID"], table.loc["within", "row"]) == (7, days.index[0])
 

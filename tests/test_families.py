@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import multilevelcoda_pymc as mc
-from tests.support import assert_recovers, draws_of, short_fit, specified, unsampled
+from tests.internals import specified, unsampled
+from tests.support import assert_recovers, draws_of, short_fit
 
 N = 800
 rng = np.random.default_rng(0)

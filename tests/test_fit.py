@@ -37,7 +37,7 @@ def test_intervals_are_numpys_quantiles():
     assert_allclose([found["lower"], found["upper"]], np.quantile(values, [0.1, 0.9], axis=1))
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*Pareto k", "ignore:Estimated shape")
 def test_arviz_plots_and_checks_run(days):
     m = short_fit(FORMULA, mc.complr(days[days["ID"] <= 12], PARTS, "ID"))
     for add in (mc.prior_predictive, mc.posterior_predictive, mc.log_likelihood):

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 
 import multilevelcoda_pymc as mc
 from multilevelcoda_pymc.formula.matrices import matrices
-from tests.support import PARTS, specified
+from tests.internals import specified
+from tests.support import PARTS
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame(

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.special import polygamma
 
 import multilevelcoda_pymc as mc
-from tests.support import PARTS, draws_of, fit, shared_csv, shared_json, short_fit, unsampled
+from tests.internals import unsampled
+from tests.support import PARTS, draws_of, fit, shared_csv, shared_json, short_fit
 
 CASES = [
     "biomass",
@@ -43,12 +44,50 @@ def test_partitions_track_the_refitted_ones(name):
             m, case.get("groups"), None if method == "gaussian" else method
         ).summary()
         ours = ours.set_index("predictor").loc[rows["predictor"]]
-        assert_allclose(
-            ours["individual"],
-            rows["individual"],
-            atol=0.015 if name == "biomass" else 0.02,
-            err_msg=method,
-        )
+        assert_allclose(ours["percent"], rows["percent"], atol=2, err_msg=method)
+        marginal = mc.r2(m, None if method == "gaussian" else method).summary()["mean"][0]
+        assert ours["individual"].sum() == pytest.approx(marginal)
+        # With ten groups, the binomial posterior allows for larger group SDs than lme4's estimate.
+        tolerance = {"biomass": 0.015, "binomial": 0.04}.get(name, 0.02)
+        assert_allclose(ours["individual"], rows["individual"], atol=tolerance, err_msg=method)
+
+
+@pytest.mark.filterwarnings("ignore::multilevelcoda_pymc.ConvergenceWarning")
+@pytest.mark.parametrize("family", ["gaussian", "lognormal", "gamma", "t"])
+def test_groups_that_absorb_what_a_subset_leaves_out(family):
+    iris = shared_csv("reference/studies/iris.csv")
+    m = fit("sepal_length ~ petal_length + petal_width + (1|species)", iris, family)
+    result = mc.partition_r2(m, progressbar=False)
+    summary = result.summary()
+    expected = shared_csv("reference/studies/partition_iris.csv")["individual"]
+    if family == "gaussian":
+        assert_allclose(summary["percent"], 100 * expected / expected.sum(), atol=0.1)
+    assert summary["percent"].between(35, 65).all()
+    assert result.subsets.max() <= 1
+    assert summary["individual"].sum() == pytest.approx(mc.r2(m).summary()["mean"][0])
+    assert (
+        (summary["lower"] < summary["individual"]) & (summary["individual"] < summary["upper"])
+    ).all()
+
+
+def test_ten_predictors_match_all_of_lme4s_refits():
+    data = shared_csv("reference/glmmhp/sim3000.csv")
+    expected = shared_csv("reference/glmmhp/sim3000_subsets.csv").set_index("mask")["r2_marginal"]
+    m = fit(f"y ~ {' + '.join(f'x{k}' for k in range(1, 11))} + (1|group)", data)
+    found = mc.partition_r2(m).subsets.mean(1)
+    assert_allclose(found[expected.index] / found[-1], expected / expected[1023], atol=1e-5)
+
+
+def test_intervals_of_individual_r2_match_their_spread_over_samples():
+    def estimate(seed):
+        rng, group = np.random.default_rng(seed), np.arange(len(x)) // 8
+        y = x @ [0.5, 0.3] + rng.normal(0, 0.7, 80)[group] + rng.normal(size=len(x))
+        data = pd.DataFrame(x, columns=["a", "b"]).assign(y=y, g=group)
+        return mc.partition_r2(short_fit("y ~ a + b + (1|g)", data)).summary()[["mean", "sd"]]
+
+    x = np.random.default_rng(0).gamma(2, 0.7, (640, 2)) @ [[1, 0.5], [0, 1]] + 100
+    found = np.array([estimate(seed) for seed in range(1, 41)])
+    assert_allclose(found[..., 1].mean(0), found[..., 0].std(0), rtol=0.3)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +199,7 @@ def bowl():
     frame["other"] = -50 * mc.simplex.aitchison_distance(
         frame[PARTS], BEST[[0, 2, 1, 3, 4]]
     ) ** 2 + rng.normal(0, 5, 1500)
-    return mc.complr(frame, PARTS, total=1440)
+    return mc.complr(frame, PARTS, total=1440, rescale=True)
 
 
 @pytest.mark.parametrize("curve", ["poly(ilr, 2)", "s(ilr)"])
@@ -176,7 +215,7 @@ def test_an_interior_optimum_is_recovered(bowl, curve):
 
 
 def test_each_draws_optimum_is_its_quadratics_vertex(bowl):
-    m = short_fit("y ~ ilr + I(ilr**2)", bowl)
+    m = short_fit("y ~ ilr + " + " + ".join(f"I(ilr{k}**2)" for k in range(1, 5)), bowl)
     slopes, bends = (
         draws_of(m, *(form.format(k) for k in range(1, 5))) for form in ("ilr{}", "I(ilr{}**2)")
     )

@@ -63,6 +63,8 @@ def test_zeros_and_gaps_in_every_part(seed, method):
     before = data.copy()
     filled, seen = mc.impute(data, PARTS, 25, method), data[PARTS] > 0
     assert_frame_equal(data, before)
+    assert len(filled) == (seen.sum(axis=1) > 1).sum()
+    data, seen = data.loc[filled.index], seen.loc[filled.index]
     assert_frame_equal(filled.drop(columns=PARTS), data.drop(columns=PARTS))
     factors = (filled[PARTS] / data[PARTS])[seen]
     assert_allclose(factors.min(axis=1), factors.max(axis=1))
@@ -98,7 +100,9 @@ def test_lifesnaps_has_no_complete_part():
     filled = mc.impute(days, WEARABLE_PARTS, 1)[WEARABLE_PARTS]
     assert filled.stack().between(1e-6, 1440).all()
     assert filled.sum(axis=1).max() < 2000
-    assert 350 < filled["sleep"][days["sleep"].isna()].median() < 550
+    assert 350 < filled["sleep"].median() < 550
+    # Where sleep is missing, the device has counted it as sitting.
+    assert days.loc[filled.index, "sleep"].notna().all()
 
 
 @pytest.mark.parametrize("method", ["lrem", "multiplicative"])

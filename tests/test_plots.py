@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import multilevelcoda_pymc as mc
-from tests.support import PARTS, unsampled
+from tests.internals import unsampled
+from tests.support import PARTS
 
 
 def assert_fits_the_page(figure):

@@ -6,7 +6,8 @@ from scipy import special
 
 import multilevelcoda_pymc as mc
 from multilevelcoda_pymc.prediction import rows
-from tests.support import PARTS, draws_of, unsampled
+from tests.internals import unsampled
+from tests.support import PARTS, draws_of
 
 FORMULA = "Stress ~ bilr + wilr + (1 + wilr1|ID)"
 
@@ -123,7 +124,7 @@ def test_compositional_outcomes_come_in_the_users_units(comp):
         np.random.default_rng(0).normal(size=(100_000, 4))
         @ m.arrays().factor(m.layout.blocks[0])[0].T
     )
-    integrated = mc.marginal_means(m, "Female", group_effects="integrate").draws.sel(Female=0)[0, 0]
+    integrated = m.predict(pd.DataFrame({"Female": [0]}), group_effects="integrate").draws[0, 0, 0]
     assert_allclose(integrated, mc.simplex.ilr_inverse(z[0] + noise, total=1440).mean(0), rtol=0.01)
 
 
@@ -132,7 +133,7 @@ def test_a_bambi_model_gives_bambis_own_predictions(days):
     import bambi
 
     days["sex"] = np.where(days["Female"], "f", "m")
-    comp = mc.complr(days, PARTS[2:], "ID", 960)
+    comp = mc.complr(days, PARTS[2:], "ID", 960, rescale=True)
     model = bambi.Model(
         "Stress ~ bilr1 + bilr2 + wilr1*sex + I(wilr2**2) + scale(Age) + (1 + wilr1|ID)",
         comp.data,

@@ -4,7 +4,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import multilevelcoda_pymc as mc
-from tests.support import PARTS, draws_of, fit, specified, unsampled
+from tests.internals import specified, unsampled
+from tests.support import PARTS, draws_of, fit
 
 FORMULA = "Stress ~ bilr + wilr + Age + (1 + wilr|ID)"
 

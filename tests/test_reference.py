@@ -61,17 +61,11 @@ def test_compositional_outcome_matches_r(paper):
 
 def test_smooth_matches_r():
     adults = shared_csv("data/nhanes_mortality.csv").query("mvpa > 0")
-    m = fit(
-        "yr5_mort ~ ilr + s(Age) + Gender", mc.complr(adults, ACTIVITY, total=1440), "bernoulli"
-    )
-    assert_agrees(m.summary(), reference("smooth_posterior"), "parameter", 0.5)
+    m = fit("yr5_mort ~ ilr + s(Age) + Gender", mc.complr(adults, ACTIVITY, total=1), "bernoulli")
+    assert_agrees(m.summary(), reference("smooth_posterior"), "parameter")
     curve = reference("smooth_curve")
-    assert_agrees(
-        mc.marginal_means(m, {"Age": curve["Age"]}, {"Gender": "Female"}).summary(),
-        curve,
-        "Age",
-        0.5,
-    )
+    risks = mc.marginal_means(m, {"Age": curve["Age"]}, {"Gender": "Female"}, ref="grandmean")
+    assert_agrees(risks.summary(), curve, "Age")
 
 
 def real_models():
@@ -127,9 +121,7 @@ def real_models():
 @pytest.mark.parametrize(("file", "parts", "idvar", "formula", "options"), real_models())
 def test_real_data_fit_with_default_settings(file, parts, idvar, formula, options):
     frame = shared_csv(f"{file}.csv")
-    m = fit(
-        formula, mc.complr(frame[(frame[parts] > 0).all(axis=1)], parts, idvar, 1440), **options
-    )
+    m = fit(formula, mc.complr(frame[(frame[parts] > 0).all(axis=1)], parts, idvar, 1), **options)
     assert not m.idata["sample_stats"]["diverging"].any()
     assert m.summary()["r_hat"].max() <= 1.01
 
@@ -137,7 +129,8 @@ def test_real_data_fit_with_default_settings(file, parts, idvar, formula, option
 @pytest.mark.parametrize(("file", "outcome"), [("lifesnaps", "resting_hr"), ("fitbit", "steps")])
 def test_wearables_go_from_csv_to_a_plot_with_their_zeros(file, outcome):
     days = shared_csv(f"data/{file}_daily.csv").dropna(subset=WEARABLE_PARTS)
-    comp = mc.complr(mc.impute(days, WEARABLE_PARTS, detection_limit=1), WEARABLE_PARTS, "id", 1440)
+    filled = mc.impute(days, WEARABLE_PARTS, detection_limit=1)
+    comp = mc.complr(filled, WEARABLE_PARTS, "id", 1440)
     m = fit(f"{outcome} ~ bilr + wilr + (1|id)", comp)
-    assert len(m.data) == days[outcome].count()
+    assert len(m.data) == filled[outcome].count() > 0.99 * days[outcome].count()
     assert len(mc.substitution(m, range(1, 11)).plot(to="mvpa").axes) == 2

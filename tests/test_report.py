@@ -1,5 +1,6 @@
 """The report, exported tables, and the command line on files as people save them."""
 
+import html
 import re
 
 import numpy as np
@@ -8,12 +9,11 @@ import pandas as pd
 import pyreadstat
 import pytest
 from numpy.testing import assert_allclose
-from typer.testing import CliRunner
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.cli import app
 from multilevelcoda_pymc.data.reading import Request, read_table
-from tests.support import PARTS, WEARABLE_PARTS, shared, unsampled
+from tests.internals import unsampled
+from tests.support import PARTS, WEARABLE_PARTS, analyze, shared, short_fit
 
 FORMULA = "Stress ~ bilr + wilr + (1|ID)"
 TABLE = pd.DataFrame(
@@ -27,14 +27,16 @@ CSV = TABLE.to_csv(index=False)
     [
         (FORMULA, "gaussian", ["Pivot coordinates", "Difference in Stress when 10 (of 1440)"]),
         ("Stress ~ wilr + ID", "cumulative", ["linear predictor"]),
-        ("censored(Age, event=Female) ~ ilr", "cox", ["Hazard ratio"]),
+        ("censored(Age, event=Female) ~ ilr + (0|ID)", "cox", ["Hazard ratio"]),
         ("ilr ~ Female + (1|ID)", "sgb", ["Adjusted means", "Graf"]),
-        ("c(Stress, Age) ~ shares(TST, WAKE)", "gaussian", ["Valle"]),
-        ("p(Stress, 10) ~ Female", "binomial", ["Expected probability"]),
+        ("c(Stress, Age) ~ shares(TST, WAKE) + (0|ID)", "gaussian", ["Valle"]),
+        ("p(Stress, 10) ~ Female + (0|ID)", "binomial", ["Expected probability"]),
     ],
 )
 def test_reports_are_complete_escaped_and_anonymous(days, tmp_path, formula, family, phrases):
-    comp = mc.complr(days.assign(ID="secret" + days["ID"].astype(str)), PARTS[:3], "ID", 1440)
+    comp = mc.complr(
+        days.assign(ID="secret" + days["ID"].astype(str)), PARTS[:3], "ID", 1440, rescale=True
+    )
     labels = {"TST": "<script>alert(1)</script>"}
     mc.report(
         unsampled(formula, comp, family=family),
@@ -125,12 +127,6 @@ def test_ambiguous_files_name_the_cause(tmp_path, content, message):
         read(tmp_path / "d.csv")
 
 
-def analyze(file, *options, parts=PARTS):
-    return CliRunner().invoke(
-        app, ["analyze", str(file), "--parts", ",".join(parts), *map(str, options)]
-    )
-
-
 def test_analyze_gives_what_the_library_does(tmp_path, example_fit):
     mc.datasets.load("sleep_wake").to_csv(tmp_path / "d.csv", sep=";")
     result = analyze(
@@ -195,4 +191,58 @@ def test_lifesnaps_becomes_a_report(tmp_path):
     ]
     result = analyze(shared("data/lifesnaps_daily.csv"), *options, parts=WEARABLE_PARTS)
     assert result.exit_code == 0, result.output
-    assert "Filled in 990 rows" in (tmp_path / "r.html").read_text()
+    page = (tmp_path / "r.html").read_text()
+    assert "Filled in 958 rows" in page
+    assert (
+        "Left out 32 rows with a zero in a part that is never small, which is no real record."
+        in page
+    )
+
+
+def report_text(m, folder):
+    mc.report(m, folder / "r.html")
+    page = re.sub(r"base64,[^\"]*", "", (folder / "r.html").read_text())
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
+@pytest.mark.filterwarnings("ignore::multilevelcoda_pymc.ConvergenceWarning")
+def test_a_weighted_report_describes_the_weighted_sample(days, tmp_path):
+    days["w"] = days["MVPA"] ** 2
+    text = report_text(short_fit("Stress ~ ilr", mc.complr(days, PARTS), weights="w"), tmp_path)
+    mean = mc.simplex.closure(np.exp(np.average(np.log(days[PARTS]), 0, days["w"])), 1440)
+    assert " ".join(f"{x:.3g}" for x in mean) in text
+    assert "sandwich covariance of the design (526 rows as units" in text
+    assert "credible" not in text
+
+
+def test_a_pooled_report_counts_its_imputations(comp, tmp_path):
+    m = mc.fit_imputations(FORMULA, [comp] * 3, random_seed=0, progressbar=False)
+    assert "Results pool 3 imputations" in report_text(m, tmp_path)
+
+
+def test_a_trials_report_gives_the_difference_in_change(days, tmp_path):
+    days = days.assign(
+        arm=np.where(days["ID"] % 2, "new", "control"),
+        wave=np.where(days["Time"] > 7, "post", "base"),
+    )
+    m = short_fit("ilr ~ arm * wave + (1|ID)", mc.complr(days, PARTS, "ID"))
+    text = report_text(m, tmp_path)
+    means = mc.marginal_means(m, ["arm", "wave"]).draws.sel(part="TST")
+    gap = means.diff("arm").diff("wave").mean().item()
+    shown = re.search(r"Difference in change.*?post - base: new - control TST (\S+)", text)[1]
+    assert float(shown) == pytest.approx(gap, abs=0.51)
+    assert "between and within" not in text
+
+
+def test_a_cox_report_speaks_of_hazards(days, tmp_path):
+    data = days.assign(died=days["Stress"] > 3)
+    m = short_fit("censored(Time, event=died) ~ ilr + Age", mc.complr(data, PARTS), "cox")
+    text = report_text(m, tmp_path)
+    assert all(
+        phrase in text
+        for phrase in ("time to died", f"{data['died'].sum()} events", "log hazard per unit")
+    )
+    assert not re.search("linear predictor|group effects at zero|factors averaged", text)
+    plain = short_fit("censored(Time, event=died) ~ Female", data, "cox")
+    ratio = np.exp(plain.draws.sel(parameter="Female")).mean().item()
+    assert f"1 - 0 {ratio:.2f}" in report_text(plain, tmp_path)

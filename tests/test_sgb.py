@@ -13,15 +13,8 @@ import multilevelcoda_pymc as mc
 from multilevelcoda_pymc.analysis.sgb import _cramer_tail
 from multilevelcoda_pymc.families.links import digamma
 from multilevelcoda_pymc.simplex import closure, ilr, ilr_inverse
-from tests.support import (
-    assert_recovers,
-    draws_of,
-    fit,
-    shared_csv,
-    shared_json,
-    short_fit,
-    unsampled,
-)
+from tests.internals import unsampled
+from tests.support import assert_recovers, draws_of, fit, shared_csv, shared_json, short_fit
 
 ABC, SHAPES = ["A", "B", "C"], np.array([0.4, 1.5, 0.8])
 PARAMETERS = {"a": 1.7, "b": np.array([1.0, 2, 0.5]), "p": np.array([2.0, 3, 4])}
@@ -165,7 +158,8 @@ def test_each_family_is_recovered_and_preferred(true):
     )
     assert mc.compare(fits).index[0] == true
     checks = mc.goodness_of_fit(fits["sgb"])
-    assert (checks.summary()["p_value"].min() > 0.05) or true != "sgb"
+    # The Dirichlet is an SGB too, but correlated normal log-ratios are not.
+    assert (checks.summary()["p_value"].min() > 0.05) == (true != "gaussian")
     assert len(checks.plot().axes) == len(mc.plot_ppc(fits[true]).axes) == 3
     new = ilr(fits[true].predict(kind="predictive", random_seed=0).draws)
     assert_allclose(new.std((0, 1, 2)), ilr(comp.data[ABC]).std(0), rtol=0.07)

@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import multilevelcoda_pymc as mc
-from tests.support import assert_agrees, draws_of, fit, shared_csv, shared_json, unsampled
+from tests.internals import unsampled
+from tests.support import assert_agrees, draws_of, fit, shared_csv, shared_json
 
 rng = np.random.default_rng(0)
 LAND = pd.DataFrame(

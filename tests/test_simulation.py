@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.simulation import study
+from multilevelcoda_pymc.simulation import replication, study
 from tests.support import assert_recovers, fit, short_fit
 
 PEOPLE = {"mean": {"a": 12, "b": 8, "c": 4}, "between": [[0.2, 0.1], [0.1, 0.3]], "within": 0.1}
@@ -78,7 +78,9 @@ def test_fits_recover_the_truth(formula, family, truth, options):
     data, true = mc.simulate(formula, truth, family, **PEOPLE, **options, random_seed=0)
     m = short_fit(formula, mc.complr(data, ABC, "ID"), family)
     assert_recovers(m, true.to_dict())
-    assert family == "cox" or list(true.index) == list(m.summary().index)
+    # A Cox fit places its own knots, so its baseline has no true value.
+    unknown = ("Intercept", "baseline") if family == "cox" else ()
+    assert list(true.index) == [name for name in m.summary().index if not name.startswith(unknown)]
 
 
 @pytest.mark.parametrize(
@@ -97,12 +99,14 @@ def test_a_bad_truth_is_refused(truth, message):
 
 def test_power_matches_theory_and_intervals_cover():
     result = mc.simulation_study(
-        FORMULA, TRUTH, grid={"wilr1": [0, 0.6]}, replications=60, delta=1, executor=1, **QUICK
+        FORMULA, TRUTH, grid={"wilr1": [0, 0.6]}, replications=150, delta=1, executor=1, **QUICK
     )
     summary = result.summary()
     slope = summary.query("quantity == 'wilr1'")
     power = stats.norm.cdf(0.6 * np.sqrt(20 * 6 * 0.1) - 1.96)
-    assert_allclose(slope["power"], [0.05, power], atol=0.17)
+    rejections = (150 * slope["power"]).round().astype(int)
+    for count, chance in zip(rejections, [0.05, power], strict=True):
+        assert stats.binomtest(count, 150, chance).pvalue > 0.01
     assert (slope["bias"].abs() < 3 * slope["bias_se"]).all()
     assert summary["coverage"].mean() == pytest.approx(0.95, abs=0.03)
     assert summary.query("quantity == 'within: 1 from c to a'")["truth"].tolist()[1] > 0.05
@@ -183,3 +187,34 @@ def test_failed_fits_are_reported():
         )
     assert result.fits["failed"].tolist() == [False, False, True, True]
     assert result.summary()["failed"].iloc[-1] == 2
+
+
+def test_a_grid_is_never_overridden_silently():
+    with pytest.raises(mc.Error, match="varies 'wilr', but 'wilr1' would override"):
+        mc.simulation_study(
+            FORMULA, TRUTH | {"wilr1": 1}, grid={"wilr": [0, 1]}, replications=2, **QUICK
+        )
+
+
+def test_a_small_change_of_prior_or_of_release_is_run_afresh(tmp_path, monkeypatch):
+    def stored(sigma):
+        options = {
+            "draws": 100,
+            "chains": 1,
+            "priors": {"wilr": mc.Prior("Normal", mu=0, sigma=sigma)},
+        }
+        settings = QUICK | {"fit_options": options}
+        mc.simulation_study(FORMULA, TRUTH, replications=2, path=tmp_path, executor=1, **settings)
+        return len(list(tmp_path.glob("*.json")))
+
+    assert [stored(0.00001), stored(0.00001), stored(0.00002)] == [2, 2, 4]
+    monkeypatch.setattr(replication, "_software", lambda: ["a later release"])
+    assert stored(0.00002) == 6
+
+
+def test_true_slopes_of_shares_are_centred_as_a_fits_are():
+    formula = "y ~ shares(a, b, c) + (1|ID)"
+    truth = {"Intercept": 1, "shares[a]": 6, "sd": 0.1, "sigma": 0.2}
+    data, true = mc.simulate(formula, truth, **PEOPLE, random_seed=0)
+    assert_allclose(true[:4], [3, 4, -2, -2])
+    assert_recovers(short_fit(formula, data), true.to_dict())

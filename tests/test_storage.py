@@ -4,12 +4,12 @@ import sys
 import h5py
 import pandas as pd
 import pytest
-import xarray as xr
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import multilevelcoda_pymc as mc
-from tests.support import PARTS, ROOT, unsampled
+from tests.internals import unsampled
+from tests.support import PARTS, ROOT
 
 
 @pytest.fixture
@@ -42,12 +42,12 @@ def test_a_new_process_gives_identical_results(example_fit, tmp_path):
             "t",
         ),
         ("ilr ~ scale(Age) + (1|ID)", "sgb"),
-        ("censored(Age, event=Female) ~ ilr", "cox"),
-        ("`a/b` ~ shares(TST, WAKE, SB)", "cumulative"),
+        ("censored(Age, event=Female) ~ ilr + (0|ID)", "cox"),
+        ("`a/b` ~ shares(TST, WAKE, SB) + (0|ID)", "cumulative"),
     ],
 )
 def test_everything_survives(days, tmp_path, formula, family):
-    days["a/b"] = pd.Categorical.from_codes(days["ID"] % 3, ["Größe", "Group A", "1"])
+    days["a/b"] = pd.Categorical.from_codes(days["ID"] % 3, ["Größe", "Group A", "1"], ordered=True)
     m = unsampled(
         formula, mc.complr(days.set_axis(days.index.astype(str)), PARTS, "ID"), family=family
     )
@@ -74,25 +74,12 @@ def test_format_1_still_opens():
     )
 
 
-def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
-    def half_written(self, path, **_):
-        path.write_bytes(b"half")
-        raise OSError(28, "No space left on device")
-
-    m, before = mc.load(saved), saved.read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", half_written)
-    with pytest.raises(mc.FileError, match="No space"):
-        m.save(saved)
-    assert saved.read_bytes() == before
-    assert list(saved.parent.iterdir()) == [saved]
-
-
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
         (lambda f: f["posterior/sigma"].__setitem__((0, 0), 9.0), "checksum"),
         (lambda f: f.__delitem__("model_rows"), "damaged"),
-        (lambda f: f.attrs.__setitem__("format_version", 2), "Upgrade"),
+        (lambda f: f.attrs.__setitem__("format_version", 3), "Upgrade"),
         (lambda f: f.attrs.__delitem__("format"), "not written by Fit.save"),
     ],
 )

@@ -8,7 +8,8 @@ from scipy.special import expit
 
 import multilevelcoda_pymc as mc
 from multilevelcoda_pymc.simplex import closure, ilr
-from tests.support import MOVE, PARTS, assert_agrees, draws_of, fit, unsampled
+from tests.internals import unsampled
+from tests.support import MOVE, PARTS, assert_agrees, draws_of, fit
 
 FORMULA = "Stress ~ bilr + wilr + (1|ID)"
 B, W = ([f"{level}{k}" for k in range(1, 5)] for level in ("bilr", "wilr"))
@@ -128,7 +129,7 @@ def test_zero_tiny_and_negative_deltas(comp, family):
 def test_one_person_who_cannot_move_blocks_nobody(days):
     days = days.astype(dict.fromkeys(PARTS, float))
     days.loc[days["ID"] == 1, "MVPA"] = 0.8
-    m = unsampled(FORMULA, mc.complr(days, PARTS, "ID", 1440))
+    m = unsampled(FORMULA, mc.complr(days, PARTS, "ID", 1440, rescale=True))
     with pytest.warns(mc.FeasibilityWarning) as caught:
         result = mc.substitution(m, 10, "clustermean")
     summary = result.summary()
@@ -205,7 +206,10 @@ def test_moderated_effects(days):
 
 def test_ratios_and_standardised_differences(comp):
     m = unsampled("I(Stress > 4) ~ bilr + wilr + (1|ID)", comp, family="bernoulli")
-    base, link = mc.marginal_means(m).values[0], one(mc.substitution(m, 10, scale="link"))
+    base, link = (
+        mc.marginal_means(m, ref="grandmean").values[0],
+        one(mc.substitution(m, 10, scale="link")),
+    )
     moved = expit(np.log(base / (1 - base)) + link)
     assert_allclose(one(mc.substitution(m, 10, contrast="ratio")), moved / base)
     assert_allclose(one(mc.substitution(m, 10, contrast="odds_ratio")), np.exp(link))
@@ -214,7 +218,7 @@ def test_ratios_and_standardised_differences(comp):
         one(mc.substitution(m, 10, standardize=True)),
         (moved - base) / (comp.data["Stress"] > 4).std(),
     )
-    weibull = unsampled("Age ~ wilr", comp, family="weibull")
+    weibull = unsampled("Age ~ wilr + (0|ID)", comp, family="weibull")
     expected = np.exp(
         -draws_of(weibull, "alpha")[:, 0] * one(mc.substitution(weibull, 10, scale="link"))
     )
@@ -247,7 +251,7 @@ def test_ratios_and_standardised_differences(comp):
     ],
 )
 def test_substitution_is_a_difference_of_predictions_in_every_family(comp, outcome, family):
-    m = unsampled(f"{outcome} ~ ilr + (1|Time)", comp, family=family)
+    m = unsampled(f"{outcome} ~ ilr + (1|Time) + (0|ID)", comp, family=family)
     start = pd.Series([400.0, 60, 40, 340, 600], PARTS)
     predicted = m.predict(pd.DataFrame([start, start + np.array([0, 0, 10, 0, -10])])).draws
     assert_allclose(
@@ -258,8 +262,10 @@ def test_substitution_is_a_difference_of_predictions_in_every_family(comp, outco
 
 
 def test_several_compositions_and_one_as_the_outcome(days):
-    comp = mc.complr(days, {"bed": PARTS[:2], "up": PARTS[2:]}, "ID", {"bed": 480, "up": 960})
-    m = unsampled("Stress ~ bed_wilr + up_bilr + up_wilr", comp)
+    comp = mc.complr(
+        days, {"bed": PARTS[:2], "up": PARTS[2:]}, "ID", {"bed": 480, "up": 960}, rescale=True
+    )
+    m = unsampled("Stress ~ bed_wilr + up_bilr + up_wilr + (0|ID)", comp)
     with pytest.raises(mc.Error, match="'bed', 'up'"):
         mc.substitution(m, 5)
     start = comp.mean(composition="up").to_numpy()

@@ -54,9 +54,8 @@ def bayes_factor(
     check_comparable(
         {"m1": outcome_signature(single_fit(m1)), "m0": outcome_signature(single_fit(m0))}
     )
-    response = m1.layout.design.response
-    if response.weights and not response.frequency_weights:
-        raise Error("Survey weights give no true likelihood, so no Bayes factor. Use mc.compare.")
+    if any(m.spec.design.survey or m.spec.design.response.has_survey_weights for m in (m1, m0)):
+        raise Error("A survey design gives no true likelihood, so no Bayes factor. Use mc.compare.")
     common, rng = _common_defaults(m1, m0), generator(random_seed)
     (first, error1), (second, error0) = (
         log_evidence(replace(m.spec, priors=m.spec.priors | common), m.problem, rng, progressbar)
@@ -72,7 +71,11 @@ def bayes_factor(
 
 
 def _common_defaults(m1: Fit, m0: Fit) -> dict[str, PriorSpec]:
-    defaults = [[name for name in m.spec.priors if name not in m.spec.own_priors] for m in (m1, m0)]
+    learned = {spec.scaled_by for m in (m1, m0) for spec in m.spec.priors.values()} - {""}
+    defaults = [
+        [name for name in m.spec.priors if name not in {*m.spec.own_priors, *learned}]
+        for m in (m1, m0)
+    ]
     alike = m1.spec.link == m0.spec.link and (m1.spec.family == "lognormal") == (
         m0.spec.family == "lognormal"
     )
@@ -89,4 +92,7 @@ def _common_defaults(m1: Fit, m0: Fit) -> dict[str, PriorSpec]:
     ]:
         raise Error(f"The priors of {listing(improper)} are improper. Refit with proper ones.")
     larger = max(m1, m0, key=lambda m: (len(m.spec.priors), m.formula))
-    return {name: larger.spec.priors[name] for name in common}
+    return {
+        name: larger.spec.priors[name]
+        for name in (*common, *learned.intersection(larger.spec.priors))
+    }

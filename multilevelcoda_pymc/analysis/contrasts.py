@@ -7,6 +7,7 @@ import numpy as np
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import Error, check_choice
+from multilevelcoda_pymc.formula.inverses import Inverse, untransformed
 from multilevelcoda_pymc.formula.response import read_outcome
 from multilevelcoda_pymc.prediction.counterfactual import Contrast
 from multilevelcoda_pymc.prediction.measures import Measure, measure_of
@@ -35,7 +36,7 @@ def comparison(surface: Surface, scale: str, kind: str, standardize: bool = Fals
     if kind == "difference":
         unit = _outcome_sd(surface)[:, None, None] if standardize else 1.0
         if scale == "link" and not measure_of(surface, "response").is_linear:
-            name = f"the linear predictor of {surface.response.name}"
+            name = link_name(surface)
         return Comparison(
             measure,
             lambda c: c.difference / unit,
@@ -56,7 +57,14 @@ def comparison(surface: Surface, scale: str, kind: str, standardize: bool = Fals
             raise Error(f"The {link} link gives no such ratio. Use scale='response'.")
         return Comparison(measure, lambda c: np.exp(c.difference), label, 1.0)
     if kind == "ratio":
-        return Comparison(measure, _ratio, f"Ratio of {name}", 1.0, True)
+        name, undo = original_scale(surface)
+        return Comparison(
+            measure,
+            lambda c: undo(c.baseline + c.difference) / undo(c.baseline),
+            f"Ratio of {name}",
+            1.0,
+            True,
+        )
     if family.mean_name != "probability":
         raise Error(f"Odds need probabilities, which the {family.name} family does not predict.")
     return Comparison(
@@ -66,6 +74,34 @@ def comparison(surface: Surface, scale: str, kind: str, standardize: bool = Fals
         1.0,
         True,
     )
+
+
+def link_name(surface: Surface) -> str:
+    """What the linear predictor is, such as 'log odds of High'."""
+    family = surface.family
+    name = surface.response.name
+    if family.link_name:
+        return family.link_name
+    if surface.link.name == "logit" and family.outcome in ("binary", "trials"):
+        return f"log odds of {expected_name(surface).removeprefix('probability of ')}"
+    return f"the linear predictor of {name}"
+
+
+def original_scale(surface: Surface) -> tuple[str, Inverse]:
+    """The outcome before any transform in the formula, and the way back from (components, …).
+
+    A ratio of logs means nothing. Back on the outcome's scale, it is a ratio of geometric means.
+    """
+    response = surface.response
+    nodes, inverses = zip(*map(untransformed, response.values), strict=True)
+    is_measured = surface.family.outcome in ("continuous", "multivariate")
+    if nodes == response.values or not is_measured:
+        return expected_name(surface), np.asarray
+
+    def undo(values: Array) -> Array:
+        return np.array([inverse(own) for inverse, own in zip(inverses, values, strict=True)])
+
+    return "outcome" if response.labels else str(nodes[0]), undo
 
 
 def _ratio(found: Contrast) -> Array:

@@ -1,6 +1,7 @@
 """`loo`, `kfold` and `compare`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace as copied
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,9 @@ from multilevelcoda_pymc.analysis.comparability import (
     single_fit,
 )
 from multilevelcoda_pymc.arrays import Array, Seed, generator, group_sums
-from multilevelcoda_pymc.data.frames import clusters, column_names
+from multilevelcoda_pymc.data.frames import cluster_ids, clusters, column_names
 from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_count, listing, warn
-from multilevelcoda_pymc.families.registry import find_family, portable
+from multilevelcoda_pymc.families.registry import portable
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.inference.progress import progress
 from multilevelcoda_pymc.inference.run import sample_posterior
@@ -30,6 +31,8 @@ from multilevelcoda_pymc.model.problem import pose
 from multilevelcoda_pymc.prediction.cluster_likelihood import cluster_log_likelihood
 from multilevelcoda_pymc.prediction.likelihood import pointwise
 from multilevelcoda_pymc.prediction.surface import surface_of
+
+_NEGLIGIBLE = 12.0  # A unit's log score this far below the best one's adds nothing to a mixture.
 
 
 def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
@@ -45,7 +48,7 @@ def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
     if surface.count < 100:
         raise Error(f"LOO needs at least 100 draws, not {surface.count}. Refit with more.")
     found = np.empty((3, len(labels)))
-    for units, values in cluster_log_likelihood(m, ids) if ids else pointwise(m, surface):
+    for units, values in cluster_log_likelihood(m, ids) if ids else pointwise(m):
         found[:, units] = _smoothed(values.T, efficiency)
     elpd, k = (_labelled(values, labels, ids) for values in found[:2])
     limit = min(1 - 1 / np.log10(surface.count), 0.7)
@@ -88,7 +91,7 @@ def kfold(
         for _ in range(k)
     ]
     tasks = (
-        (spec, m.data, folds == fold, portable(m.spec.family)) for fold, spec in enumerate(specs)
+        (spec, m.data, folds == fold, portable(m.layout.family)) for fold, spec in enumerate(specs)
     )
     with progress(progressbar) as shown:
         shown.stage("Refitting", k)
@@ -103,7 +106,7 @@ def kfold(
             ConvergenceWarning,
         )
     surface = surface_of(m)
-    in_sample = _predictive_density(pointwise(m, surface), rows)
+    in_sample = _predictive_density(pointwise(m), rows)
     labels = pd.RangeIndex(rows) if members is None else members.categories
     elpd, optimism = group_sums(np.array([held_out, in_sample - held_out]), units, len(labels))
     totals = _totals(m, _labelled(elpd, labels, ids), optimism, surface.count)
@@ -128,33 +131,39 @@ def compare(
     scores = {name: m if isinstance(m, ELPDData) else loo(m, by) for name, m in models.items()}
     if len({score.n_data_points for score in scores.values()}) > 1:
         raise Error("These results score different rows or clusters. Compute them all alike.")
-    return arviz_compare(scores, round_to="none")
+    # ArviZ's stacking exponentiates the scores, which underflows for whole clusters.
+    best = np.max([score.elpd_i.to_numpy() for score in scores.values()], axis=0)
+    relative = {
+        name: copied(score, elpd_i=(score.elpd_i - best).clip(min=-_NEGLIGIBLE))
+        for name, score in scores.items()
+    }
+    with np.errstate(all="ignore"):
+        table = arviz_compare(scores, method="pseudo-bma", round_to="none")
+        return table.assign(weight=arviz_compare(relative, round_to="none")["weight"])
 
 
 def _score_fold(
     spec: Specification, rows: pd.DataFrame, held_out: Array, family: Any, cores: int | None
 ) -> tuple[Array, Array, list[str]]:
-    find_family(family)
-    whole = pose(spec.layout(), rows)
-    refit = sample_posterior(spec, whole.restricted(~held_out), cores)
+    whole = pose(spec.layout(family), rows)
+    refit = sample_posterior(spec, whole.restricted(~held_out), cores, adjust=False)
     weights = whole.outcome.weights[held_out]
-    scored = pointwise(refit, surface_of(refit), rows[held_out], weights, spec.settings.seed)
-    return held_out, _predictive_density(scored, len(weights)), refit.problems()
+    scored = pointwise(refit, rows[held_out], weights, spec.settings.seed)
+    return held_out, _predictive_density(scored, len(weights)), refit.convergence_problems()
 
 
 def _cluster_ids(m: Fit, by: Any) -> tuple[str, ...]:
     design, names = m.layout.design, column_names(by, "by")
-    groupings = [
-        grouping.ids for predictor in design.predictors for grouping in predictor.groupings
-    ]
-    known = [*groupings, *(design.idvars[: k + 1] for k in range(len(design.idvars)))]
+    known = [*design.groupings, *(design.idvars[: k + 1] for k in range(len(design.idvars)))]
     if not names or names == ("row",):
         return ()
     for ids in known:
-        if names in (ids, ids[-1:], (":".join(ids),), ("cluster",)):
+        if names in (ids, ids[-1:], (":".join(ids),)):
             return ids
+    if names == ("cluster",) and (ids := cluster_ids(m.data, design.idvars, design.groupings)):
+        return ids
     raise Error(
-        f"by={by!r} is not a grouping of the model. Choose from "
+        f"by={by!r} does not name one grouping of the model. Choose from "
         f"{listing(dict.fromkeys(map(':'.join, known))) or 'none'}."
     )
 

@@ -1,8 +1,9 @@
 """The effects of moves within a composition: the inputs to the engine, and its results labelled."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
+from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,42 +11,20 @@ import pandas as pd
 
 from multilevelcoda_pymc.analysis.contrasts import Comparison, comparison
 from multilevelcoda_pymc.analysis.movable import Movable
-from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.analysis.question import Question
+from multilevelcoda_pymc.analysis.subgroups import Subgroup, subgroups
+from multilevelcoda_pymc.analysis.support import support_test
+from multilevelcoda_pymc.arrays import Array, blocks
 from multilevelcoda_pymc.errors import Error, FeasibilityWarning, check_choice, warn
-from multilevelcoda_pymc.prediction.counterfactual import Contrast, contrast
+from multilevelcoda_pymc.prediction.counterfactual import Contrast, Moved, contrast
 from multilevelcoda_pymc.prediction.estimates import check_size, crossed
-from multilevelcoda_pymc.prediction.grids import Grid, reference_grid, scenarios
+from multilevelcoda_pymc.prediction.grids import Grid, scenarios
 from multilevelcoda_pymc.prediction.surface import Surface
 
-# Reference compositions, (rows, parts), to what each move adds to them, (moves, rows or 1, parts).
-type Steps = Callable[[Array], Array]
-
-
-@dataclass(frozen=True)
-class Question:
-    """For whom, and where, moves are evaluated."""
-
-    ref: Any = "grandmean"
-    level: Any = None
-    at: Mapping[str, Any] | None = None
-    weight: str = "equal"
-    group_effects: str | None = None
-
-    def grid(self, surface: Surface, parts: Movable, level: str) -> Grid:
-        if isinstance(self.ref, str):
-            check_choice("ref", self.ref, ("grandmean", "clustermean"))
-        check_choice("weight", self.weight, ("equal", "proportional"))
-        by_cluster = isinstance(self.ref, str) and self.ref == "clustermean"
-        if self.group_effects is not None:
-            check_choice(
-                "group_effects",
-                self.group_effects,
-                ("zero", "integrate", "fitted")[: 2 + by_cluster],
-            )
-        grid = reference_grid(surface, by_cluster, parts.depth(level), self.weight, self.at or ())
-        if self.group_effects in ("zero", "integrate"):
-            grid = Grid(grid.columns, grid.weights, {})
-        return grid if isinstance(self.ref, str) else parts.placed(grid, parts.reference(self.ref))
+# Reference compositions, (rows, parts), to what some of the moves add, (moves, rows or 1, parts).
+type Steps = Callable[[Array, slice], Array]
+type _Test = Callable[[Mapping[str, Array]], Array]
+_VALUES_AT_ONCE = 2**22
 
 
 def effects(
@@ -55,42 +34,52 @@ def effects(
     steps: Steps,
     question: Question,
     compared: Comparison,
+    with_support: bool = False,
 ) -> dict[str, Any]:
-    """The fields of an `Estimates`, by level, scenario, move and component."""
-    levels, settings = parts.chosen_levels(question.level), scenarios(surface, question.at)
+    """The fields of an `Estimates`, by level, subgroup, scenario, move and component."""
+    levels = parts.chosen_levels(question.level)
+    settings = scenarios(surface, question.at)
+    groups = subgroups(surface, question.by, settings[0])
     components = compared.measure.components
-    check_size(
-        len(levels) * len(settings) * len(moves) * max(len(components), 1) * surface.count,
-        "Ask for fewer moves or covariate values at a time.",
+    shape = (len(levels), len(groups), len(settings), len(moves), len(components) or 1)
+    check_size(prod(shape) * surface.count, "Ask for fewer moves or covariate values at a time.")
+    labels = pd.DataFrame([group.labels for group in groups])
+    keys = crossed(
+        {"level": levels}, labels, pd.DataFrame(settings), moves, {"outcome": components}
     )
-    keys = crossed({"level": levels}, pd.DataFrame(settings), moves, {"outcome": components})
-    values = np.empty((len(levels), len(settings), len(moves), len(components) or 1, surface.count))
-    feasible = np.empty(values.shape[:-1])
+    values = np.empty((*shape, surface.count))
+    feasible, supported = np.empty((2, *shape))
+    spans = list(blocks(len(moves), shape[-1] * surface.count, _VALUES_AT_ONCE))
+    integrate = question.group_effects == "integrate"
     for i, level in enumerate(levels):
-        grid = question.grid(surface, parts, level)
-        for j, setting in enumerate(settings):
+        grids = [question.grid(parts, level, group) for group in groups]
+        inside = _support(surface, parts, level, question, grids[0]) if with_support else None
+        for (j, grid), (k, setting), span in product(enumerate(grids), enumerate(settings), spans):
             found = move_contrast(
                 surface,
                 parts,
                 level,
                 grid.fixing(setting),
-                steps,
-                len(moves),
+                lambda start, span=span: steps(start, span),  # type: ignore[misc]
+                span.stop - span.start,
                 compared,
-                question.group_effects == "integrate",
+                integrate,
+                inside,
             )
-            values[i, j], feasible[i, j] = (
-                compared.compare(found).transpose(2, 0, 1),
-                found.feasible[:, None],
-            )
+            values[i, j, k, span] = compared.compare(found).transpose(2, 0, 1)
+            feasible[i, j, k, span] = found.feasible[:, None]
+            supported[i, j, k, span] = found.supported[:, None]
     _warn_of_impossible_moves(keys, feasible.ravel(), parts.total)
+    extra = {"feasible": feasible.ravel(), "supported": supported.ravel()}
+    if question.pools_references:
+        extra["reference"] = np.full(len(keys), "pooled")
     return {
         "keys": keys,
         "values": values.reshape(len(keys), -1),
         "chains": surface.chains,
         "quantity": compared.quantity,
         "null": compared.null,
-        "extra": {"feasible": feasible.ravel()},
+        "extra": extra,
     }
 
 
@@ -99,20 +88,36 @@ def move_contrast(
     parts: Movable,
     level: str,
     grid: Grid,
-    steps: Steps,
+    steps: Callable[[Array], Array],
     count: int,
     compared: Comparison,
     integrate: bool = False,
+    inside: _Test | None = None,
 ) -> Contrast:
     """Run the engine on `count` moves at one level."""
 
-    def change(rows: Grid) -> tuple[dict[str, Array], Array]:
+    def change(rows: Grid) -> Moved:
         start = parts.amounts(rows)
-        return parts.moved(rows, level, start, steps(start))
+        columns, possible = parts.moved(rows, level, start, steps(start))
+        return Moved(columns, possible, inside(columns) if inside else True)
 
     return contrast(
         surface, grid, change, count, compared.measure, integrate, compared.needs_baseline
     )
+
+
+def _support(surface: Surface, parts: Movable, level: str, question: Question, grid: Grid) -> _Test:
+    def test(own: str) -> _Test:
+        is_known = own == level and question.is_grand_mean
+        centre = grid if is_known else Question().grid(parts, own, Subgroup(surface))
+        return support_test(surface, parts, own, centre)
+
+    outermost = parts.recipe.levels[:1] if parts.recipe else ()
+    # An ordinary departure from a usual day that nobody has is outside the data too.
+    if not isinstance(question.ref, str) and outermost and level not in (*outermost, "aggregate"):
+        start, moved = test(outermost[0])(grid.columns).all(), test(level)
+        return lambda columns: moved(columns) & start
+    return test(level)
 
 
 class ResponseAt:
@@ -130,7 +135,7 @@ class ResponseAt:
         setting, *others = scenarios(surface, at)
         if others:
             raise Error("Give at= one value for each covariate here.")
-        grid = Question(at=at).grid(surface, parts, level).fixing(setting)
+        grid = Question(at=at).grid(parts, level, Subgroup(surface)).fixing(setting)
         self._compared = comparison(surface, "response", "difference", standardize)
         components = self._compared.measure.components
         if components:

@@ -2,21 +2,33 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from multilevelcoda_pymc.data.frames import column_names, label
-from multilevelcoda_pymc.errors import Error, check_choice, nearest
+from multilevelcoda_pymc.analysis.contrasts import link_name, original_scale
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.data.frames import column_names
+from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_choice, warn
+from multilevelcoda_pymc.formula.inverses import Inverse
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.prediction.components import Regrouping, shared, summed
 from multilevelcoda_pymc.prediction.counterfactual import average
-from multilevelcoda_pymc.prediction.estimates import Estimates, check_size, crossed
-from multilevelcoda_pymc.prediction.grids import observed_values, reference_grid, scenarios
+from multilevelcoda_pymc.prediction.differences import Comparable
+from multilevelcoda_pymc.prediction.estimates import check_size, crossed
+from multilevelcoda_pymc.prediction.grids import (
+    balanced,
+    balanced_factors,
+    check_covariate,
+    observed_values,
+    reference_grid,
+    sample_grid,
+    scenarios,
+)
 from multilevelcoda_pymc.prediction.measures import measure_of
 from multilevelcoda_pymc.prediction.predict import expected_name
+from multilevelcoda_pymc.prediction.shares import arithmetic_mean, geometric_mean
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
 
 if TYPE_CHECKING:
@@ -26,47 +38,12 @@ _FEW_VALUES = 5
 
 
 @dataclass(eq=False, repr=False)
-class MarginalMeans(Estimates):
+class MarginalMeans(Comparable):
     """Adjusted means for each combination of the `by` variables."""
 
-    by: tuple[str, ...] = ()
     component_name: str = "outcome"
     components: tuple[str, ...] = ()
-
-    def contrasts(
-        self, variable: str | None = None, reference: Any = None, contrast: str = "difference"
-    ) -> Estimates:
-        """Each value of `variable` less each earlier one, or less `reference`.
-
-        `variable` defaults to the first of `by`; the others are held at each of their values.
-        `contrast="ratio"` divides instead.
-        """
-        check_choice("contrast", contrast, ("difference", "ratio"))
-        name = variable or next(iter(self.by), "")
-        if name not in self.by:
-            raise Error(f"Contrasts need one of the by variables. {nearest(name, self.by)}")
-        codes, values = pd.factorize(self.keys[name])
-        levels = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]
-        pairs = list(combinations(range(len(levels)), 2))
-        if reference is not None:
-            if label(reference) not in (known := list(map(label, values))):
-                raise Error(
-                    f"{name} was not evaluated at {reference!r}. {nearest(reference, known)}"
-                )
-            base = known.index(label(reference))
-            pairs = [(base, k) for k in range(len(levels)) if k != base]
-        if not pairs:
-            raise Error(f"{name} was evaluated at one value only. Give it two or more.")
-        check_size(len(pairs) * self.values.size // len(levels), "Pass a reference value.")
-        operate, sign = (np.subtract, "-") if contrast == "difference" else (np.divide, "/")
-        names = [f"{levels[b]} {sign} {levels[a]}" for a, b in pairs]
-        keys = crossed({"contrast": names}, self.keys[codes == 0].drop(columns=name))
-        draws = np.vstack(
-            [operate(self.values[codes == b], self.values[codes == a]) for a, b in pairs]
-        )
-        subject = self.quantity[0].lower() + self.quantity[1:]
-        quantity = f"{'Difference in' if sign == '-' else 'Ratio of'} {subject} by {name}"
-        return Estimates(keys, draws, self.chains, quantity, float(contrast == "ratio"))
+    original: tuple[str, Inverse] | None = None  # of a transformed outcome, for ratios
 
     def sum_parts(self, groups: Mapping[str, Sequence[str]]) -> "MarginalMeans":
         """Add parts together: `{"sleep": ["TST", "WAKE"]}`."""
@@ -74,7 +51,8 @@ class MarginalMeans(Estimates):
 
     def shares(self, parts: Sequence[str]) -> "MarginalMeans":
         """These parts as shares of their own sum."""
-        return self._regrouped(shared(self.components, parts), "Share")
+        subject = self.quantity[0].lower() + self.quantity[1:]
+        return self._regrouped(shared(self.components, parts), f"Share of the {subject}")
 
     def plot(self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None) -> "Figure":
         """The means against the first `by` variable, with a panel per part."""
@@ -84,14 +62,27 @@ class MarginalMeans(Estimates):
 
     def _regrouped(self, regrouping: Regrouping, quantity: str) -> "MarginalMeans":
         labels, apply = regrouping
-        size, count = len(self.components), self.values.shape[1]
-        values = apply(self.values.reshape(-1, size, count).swapaxes(0, 1)).swapaxes(0, 1)
-        keys = crossed(
-            self.keys[::size].drop(columns=self.component_name), {self.component_name: labels}
-        )
+        settings = self.keys[:: len(self.components)].drop(columns=self.component_name)
+        keys = crossed(settings, {self.component_name: labels})
         return replace(
-            self, keys=keys, values=values.reshape(-1, count), components=labels, quantity=quantity
+            self,
+            keys=keys,
+            values=self._by_component(apply),
+            components=labels,
+            quantity=quantity,
+            original=None,
         )
+
+    def _by_component(self, apply: Inverse) -> Array:
+        count = self.values.shape[1]
+        values = self.values.reshape(-1, len(self.components) or 1, count).swapaxes(0, 1)
+        return apply(values).swapaxes(0, 1).reshape(-1, count)
+
+    def _compared(self, is_ratio: bool) -> tuple[str, Array]:
+        if is_ratio and self.original:
+            name, undo = self.original
+            return name, self._by_component(undo)
+        return super()._compared(is_ratio)
 
 
 def marginal_means(
@@ -100,13 +91,16 @@ def marginal_means(
     at: Mapping[str, Any] | None = None,
     scale: str = "response",
     *,
-    group_effects: str = "zero",
+    ref: str = "sample",
+    group_effects: str | None = None,
     weight: str = "equal",
+    factors: str = "observed",
+    mean: str | None = None,
 ) -> MarginalMeans:
     """The expected outcome at each value of the `by` variables, adjusted for the rest.
 
-    Other numbers sit at their means, factors are averaged over with their observed frequencies,
-    and a composition among the predictors is at its grand mean.
+    Every fitted row is predicted with `by` set, and the predictions are averaged within and then
+    over clusters, with the model's weights.
 
     Parameters
     ----------
@@ -115,11 +109,21 @@ def marginal_means(
         with up to five values those, and any other its mean and one SD either side.
     at
         Values for these or other covariates.
+    ref
+        "sample" averages over the fitted rows. "grandmean" predicts one typical row: numbers at
+        their means, and a composition at its grand mean.
     group_effects
-        "zero" for a typical group, or "integrate" for the average over all groups.
+        "integrate" averages over the population of groups, and "zero" takes a typical one. By
+        default the first for "sample", and the second for "grandmean".
+    weight, factors
+        As in `substitution`.
+    mean
+        For a composition: "geometric" averages log-ratios, and "arithmetic" amounts, residuals
+        included. By default the one that the family models.
     """
+    check_choice("ref", ref, ("sample", "grandmean"))
+    group_effects = group_effects or ("integrate" if ref == "sample" else "zero")
     check_choice("group_effects", group_effects, ("zero", "integrate"))
-    check_choice("weight", weight, ("equal", "proportional"))
     surface = surface_of(m)
     scenarios(surface, at)
     given = {**(by if isinstance(by, Mapping) else {}), **(at or {})}
@@ -128,20 +132,72 @@ def marginal_means(
         surface,
         {name: given[name] if name in given else _default_values(surface, name) for name in names},
     )
-    grid, measure = reference_grid(surface, False, None, weight, names), measure_of(surface, scale)
-    values = np.vstack(
-        [average(surface, grid.fixing(s), measure, group_effects == "integrate") for s in settings]
-    )
-    component_name = "part" if surface.response.composition and scale == "response" else "outcome"
+    measure = measure_of(surface, scale)
     components = measure.components or (() if names else (surface.response.name,))
-    keys = crossed(pd.DataFrame(settings), {component_name: components})
-    quantity = f"Expected {expected_name(surface)}" if scale == "response" else "Linear predictor"
-    return MarginalMeans(
-        keys, values, surface.chains, quantity, None, {}, names, component_name, components
+    check_size(len(settings) * (len(components) or 1) * surface.count, "Ask for fewer values.")
+    kind = _kind_of_mean(surface, scale, mean)
+    finish: Inverse = np.asarray
+    if kind == "geometric":
+        measure, finish = geometric_mean(surface)
+    equal = balanced_factors(surface, factors, names)
+    if ref == "sample":
+        grid = sample_grid(surface, weight, [*names, *equal], merge=not measure.is_linear)
+    else:
+        grid = reference_grid(surface, False, None, weight, [*names, *equal])
+    grid = balanced(surface, grid, equal)
+    integrate = group_effects == "integrate"
+    if kind == "arithmetic" or (scale == "response" and surface.link.name == "softmax"):
+        measure, integrate = arithmetic_mean(surface, integrate, len(grid.weights))
+    values = np.vstack(
+        [finish(average(surface, grid.fixing(s), measure, integrate)) for s in settings]
     )
+    if integrate and surface.groupings and not measure.is_linear:
+        _warn_of_heavy_tails(values)
+    component_name = "part" if kind else "outcome"
+    keys = crossed(pd.DataFrame(settings), {component_name: components})
+    quantity = f"{kind} mean amount" if kind else f"expected {expected_name(surface)}"
+    original = original_scale(surface)
+    if scale == "link":
+        quantity = link_name(surface).removeprefix("the ")
+    return MarginalMeans(
+        keys,
+        values,
+        surface.chains,
+        quantity[0].upper() + quantity[1:],
+        None,
+        by=names,
+        notes={"average": kind} if kind else {},
+        component_name=component_name,
+        components=components,
+        original=original if scale == "response" and original[1] is not np.asarray else None,
+    )
+
+
+def _kind_of_mean(surface: Surface, scale: str, mean: str | None) -> str:
+    """Which mean of a composition is wanted; '' for any other quantity."""
+    if surface.response.composition and scale == "response":
+        kind = mean or ("geometric" if surface.family.residuals else "arithmetic")
+        check_choice("mean", kind, ("geometric", "arithmetic"))
+        return kind
+    if mean is not None:
+        raise Error("mean= is for the amounts of a compositional outcome. Drop it.")
+    return ""
+
+
+def _warn_of_heavy_tails(values: Array) -> None:
+    """Under a log link, a group SD's rare large draws enter as exp(SD² / 2)."""
+    lower, upper = np.quantile(values, [0.025, 0.975], axis=1)
+    if (values.std(1) > upper - lower + 1e-9 * np.abs(upper)).any():
+        warn(
+            "There are too few groups to know their population's mean: a few draws dominate the "
+            'columns "mean" and "sd", though the interval holds. Pass group_effects="zero" for a '
+            "typical group.",
+            ConvergenceWarning,
+        )
 
 
 def _default_values(surface: Surface, name: str) -> list[Any]:
+    check_covariate(surface, name)
     values = observed_values(surface, name)
     if name in surface.factors or len(values) <= _FEW_VALUES:
         return values

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ class Movable:
     recipe: Coordinates | None = None
     # For parts that are plain covariates too, their column's units per unit of the total.
     units: Mapping[str, float] = field(default_factory=dict)
+    # The same parts on other days. Their cluster means are this composition's.
+    shifted: tuple[Coordinates, ...] = ()
 
     def chosen_levels(self, level: Any) -> tuple[str, ...]:
         """The levels asked for. "between" means all the nested between levels."""
@@ -66,8 +69,8 @@ class Movable:
         columns: dict[str, Any] = {
             part: amounts[self.parts.index(part)] * unit for part, unit in self.units.items()
         }
-        if self.recipe:
-            columns |= at_coordinates(self.recipe, [self.recipe.forward(amounts)])
+        for recipe in (self.recipe, *self.shifted) if self.recipe else ():
+            columns |= at_coordinates(recipe, [recipe.forward(amounts)])
         return grid.fixing({name: float(value) for name, value in columns.items()})
 
     def moved(
@@ -85,10 +88,12 @@ class Movable:
         changed = {part: rows.columns[part] + step * possible for part, step in plain.items()}
         if self.recipe:
             shift = np.tensordot(self.recipe.contrasts.T, np.log1p(steps / start), (1, 2))
-            for own in {level, "aggregate"}:
+            # A different usual day is different yesterday too.
+            recipes = (self.recipe, *(self.shifted if level.startswith("between") else ()))
+            for recipe, own in product(recipes, {level, "aggregate"}):
                 changed |= {
                     name: rows.columns[name] + x
-                    for name, x in zip(self.recipe.columns(own), shift, strict=True)
+                    for name, x in zip(recipe.columns(own), shift, strict=True)
                 }
         else:
             changed = {part: np.maximum(values, 0) for part, values in changed.items()}
@@ -138,6 +143,7 @@ def all_movables(surface: Surface) -> list[Movable]:
             _levels(recipe, surface.variables),
             recipe,
             _units(recipe, surface),
+            _other_days(recipe, surface),
         )
         for recipe in used_compositions(surface)
     ]
@@ -167,6 +173,12 @@ def movable(surface: Surface, composition: str | None) -> Movable:
     if composition is not None and composition not in names:
         raise Error(f"The model has no composition {composition!r}. {nearest(composition, names)}")
     return found[names.index(composition) if composition else 0]
+
+
+def _other_days(recipe: Coordinates, surface: Surface) -> tuple[Coordinates, ...]:
+    source = next((r for r in surface.compositions if recipe.is_shift_of(r)), recipe)
+    used = used_compositions(surface)
+    return tuple(r for r in used if r != recipe and (r == source or r.is_shift_of(source)))
 
 
 def _units(recipe: Coordinates, surface: Surface) -> dict[str, float]:

@@ -10,7 +10,7 @@ import pandas as pd
 from multilevelcoda_pymc.analysis.effects import ResponseAt
 from multilevelcoda_pymc.analysis.movable import movable
 from multilevelcoda_pymc.analysis.search import search
-from multilevelcoda_pymc.analysis.support import Region, supported_region
+from multilevelcoda_pymc.analysis.support import SUPPORT, Region, supported_region
 from multilevelcoda_pymc.arrays import Array, Seed, generator
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.inference.fitted import Fit
@@ -71,7 +71,7 @@ def optimal_composition(
     composition: str | None = None,
     *,
     outcome: str | None = None,
-    support: float = 0.95,
+    support: float = SUPPORT,
     random_seed: Seed = 0,
 ) -> Optimum:
     """The composition with the best expected outcome, among those that the data support.

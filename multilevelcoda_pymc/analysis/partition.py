@@ -3,19 +3,20 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from itertools import accumulate
 from math import comb
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from multilevelcoda_pymc.analysis.r2 import LinkVariances, chosen_method
-from multilevelcoda_pymc.analysis.subsets import Subsets, subset_values
+from multilevelcoda_pymc.analysis.r2 import chosen_method
+from multilevelcoda_pymc.analysis.subsets import Subsets
 from multilevelcoda_pymc.arrays import Array, Seed, generator
 from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.errors import Error, check_count, nearest
 from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.inference.progress import progress
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.surface import checked_fit
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 # Up to this many predictors every subset is evaluated; beyond, orderings are sampled.
 MAX_EXACT = 12
-MAX_EXACT_WITH_REFITS = 8
+MAX_EXACT_IF_NOT_NORMAL = 8  # whose refits take far longer
 
 
 @dataclass(eq=False, repr=False)
@@ -67,12 +68,13 @@ def partition_r2(
     *,
     orderings: int | None = None,
     random_seed: Seed = 0,
+    progressbar: bool = True,
 ) -> R2Partition:
     """Split the marginal R² among the predictors, as glmm.hp does, with posterior intervals.
 
     A predictor's `individual` R² is its gain averaged over all orders of entry; `unique` is its
-    gain when entered last, and `shared` the rest. These are posterior means for a Gaussian
-    model, and otherwise come from refits at the mode; `mean` is always the posterior mean.
+    gain when entered last, and `shared` the rest. Every subset of the predictors is refitted, and
+    the results are scaled to add up to the marginal R² that `r2` gives.
 
     Parameters
     ----------
@@ -86,50 +88,43 @@ def partition_r2(
         12 predictors, or 8 for families other than the Gaussian.
     """
     method = chosen_method(checked_fit(m), method)
-    if method == "response" or m.layout.family.is_vector:
-        raise Error(
-            "partition_r2 needs one gaussian, lognormal, bernoulli, binomial, cumulative, "
-            "poisson, negativebinomial or gamma outcome, with its usual link and one formula."
-        )
-    players, draws = _players(m, groups or {}), m.arrays()
-    size, with_refits = len(players), method != "residual"
-    value = cache(
-        subset_values(m, draws, LinkVariances(m, method), list(players.values()), with_refits)
-    )
-    everyone, extra, table = 2**size - 1, {}, None
-    if orderings is None and size <= (MAX_EXACT_WITH_REFITS if with_refits else MAX_EXACT):
-        table = np.array([value(mask) for mask in range(everyone + 1)])
-        individual = _shapley_weights(size) @ table
-    else:
-        count = orderings or (20 if with_refits else 200)
-        check_count("orderings", count, 4, 10_000)
-        individual, extra["error"] = _sampled(
-            value if with_refits else value.__wrapped__, size, count // 2, generator(random_seed)
-        )
-    unique = np.array([(value(everyone) - value(everyone ^ 1 << k))[-1] for k in range(size)])
-    point = individual[:, -1]
+    players = _players(m, groups or {})
+    size = len(players)
+    is_normal = method == "residual"
+    if orderings is None and size > (MAX_EXACT if is_normal else MAX_EXACT_IF_NOT_NORMAL):
+        orderings = 200 if is_normal else 20
+    if orderings is not None:
+        check_count("orderings", orderings, 4, 10_000)
+    everyone = 2**size - 1
+    table = None
+    errors = {}
+    with progress(progressbar, delay=1) as shown:
+        shown.stage("Refitting subsets", min(everyone, (orderings or everyone) * size))
+        values = Subsets(m, method, list(players.values()), shown)
+        if orderings is None:
+            table = values(range(everyone + 1))
+            individual = _shapley_weights(size) @ table
+        else:
+            rng = generator(random_seed)
+            individual, errors["error"] = _sampled(values, size, orderings // 2, rng)
+        whole, *others = values([everyone, *(everyone ^ 1 << k for k in range(size))]).mean(1)
+    unique = whole - np.array(others)
+    point = individual.mean(1)
     extra = {
         "unique": unique,
         "shared": point - unique,
         "individual": point,
         "percent": 100 * point / point.sum(),
-    } | extra
-    keys, subsets = (
-        pd.DataFrame({"predictor": list(players)}),
-        None if table is None else table[:, :-1],
-    )
-    return R2Partition(keys, individual[:, :-1], draws.chains, "Individual R²", 0.0, extra, subsets)
+    }
+    keys = pd.DataFrame({"predictor": list(players)})
+    chains = m.idata["posterior"].sizes["chain"]
+    return R2Partition(keys, individual, chains, "Individual R²", 0.0, extra | errors, table)
 
 
 def _players(m: Fit, groups: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
     """Each predictor's terms."""
     design = m.layout.design
-    keyword = {
-        c: word
-        for recipe in design.compositions
-        for word, names in recipe.keywords().items()
-        for c in names
-    }
+    keyword = design.coordinate_words
     players: dict[str, set[str]] = {}
     for term in (*design.predictors[0].terms, *design.predictors[0].smooths):
         if term.factors:
@@ -161,15 +156,17 @@ def _shapley_weights(size: int) -> Array:
 
 
 def _sampled(
-    value: Subsets, size: int, pairs: int, rng: np.random.Generator
+    values: Subsets, size: int, pairs: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Average gains over random orders, each also reversed; and the error of their means."""
-    total, means = np.zeros((size, len(value(0)))), []
+    total = np.zeros(())
+    means = []
     for _ in range(pairs):
-        order, gains = rng.permutation(size), np.zeros(total.shape)
+        order = rng.permutation(size)
+        gains = np.zeros(())
         for direction in (order, order[::-1]):
-            masks = np.cumsum([0, *(1 << int(k) for k in direction)], dtype=object)
-            gains[direction] += np.diff([value(mask) for mask in masks], axis=0) / 2
-        total += gains
-        means.append(gains[:, -1])
+            masks = list(accumulate((1 << int(k) for k in direction), initial=0))
+            gains = gains + np.diff(values(masks), axis=0)[np.argsort(direction)] / 2
+        total = total + gains
+        means.append(gains.mean(1))
     return total / pairs, np.std(means, axis=0, ddof=1) / np.sqrt(pairs)

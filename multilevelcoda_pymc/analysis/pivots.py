@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.analysis.contrasts import comparison
-from multilevelcoda_pymc.analysis.effects import Question, effects
+from multilevelcoda_pymc.analysis.effects import effects
 from multilevelcoda_pymc.analysis.movable import movable
+from multilevelcoda_pymc.analysis.question import Question
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.inference.fitted import Fit
@@ -28,6 +29,7 @@ def pivot_coord(
     scale: str = "link",
     composition: str | None = None,
     *,
+    by: str | Sequence[str] | None = None,
     contrast: str = "difference",
     standardize: bool = False,
 ) -> Estimates:
@@ -44,7 +46,7 @@ def pivot_coord(
     if surface.response.composition and (
         composition == "outcome" or not used_compositions(surface)
     ):
-        if (level, at, scale, contrast, standardize) != (None, None, "link", "difference", False):
+        if level or at or by or (scale, contrast, standardize) != ("link", "difference", False):
             raise Error(
                 "The outcome's pivots are coefficients, and take no options. Use marginal_means."
             )
@@ -54,14 +56,14 @@ def pivot_coord(
         raise Error("Shares have no log-ratio pivots. Use share_effects or substitution.")
     directions = pivot_directions(len(parts.parts))
 
-    def steps(start: Array) -> Array:
-        shifts = np.concatenate([directions, -directions])[:, None] * _STEP
+    def steps(start: Array, span: slice) -> Array:
+        shifts = np.concatenate([directions, -directions])[span, None] * _STEP
         return close(start * np.exp(shifts), parts.total) - start
 
     compared = comparison(surface, scale, contrast, standardize)
     moves = crossed({"(side)": [1, -1]}, {"part": parts.parts})
     found = Estimates(
-        **effects(surface, parts, moves, steps, Question(level=level, at=at), compared)
+        **effects(surface, parts, moves, steps, Question(level=level, at=at, by=by), compared)
     )
     up = (found.keys["(side)"] == 1).to_numpy()
     if compared.null == 0:

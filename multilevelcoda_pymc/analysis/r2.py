@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from multilevelcoda_pymc.arrays import Array, single_threaded_blas, threaded
+from multilevelcoda_pymc.arrays import Array, threaded
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.formula.identification import triangular_factor
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.inference.posterior import Draws
-from multilevelcoda_pymc.inference.run import approximate_fit
+from multilevelcoda_pymc.inference.refits import Refits
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.measures import measure_of
 from multilevelcoda_pymc.prediction.rows import RowEvaluator
@@ -36,10 +37,7 @@ def r2(m: Fit, method: str | None = None) -> Estimates:
     Several outcomes are pooled by adding their variances.
     """
     method = chosen_method(checked_fit(m), method)
-    if method == "response":
-        fixed, groups, rest = _response_variances(m)
-    else:
-        fixed, groups, rest = LinkVariances(m, method).of(m.arrays())
+    fixed, groups, rest = Variances(m, method).of(m.arrays())
     values = np.array([fixed, fixed + groups]) / (fixed + groups + rest)
     keys = pd.DataFrame({"type": ["marginal", "conditional"]})
     return Estimates(keys, values, m.idata["posterior"].sizes["chain"], f"R² ({method})", None)
@@ -64,8 +62,8 @@ def chosen_method(m: Fit, method: str | None) -> str:
 
 
 @dataclass
-class LinkVariances:
-    """The link-scale variances of the fixed terms, the group effects and the distribution."""
+class Variances:
+    """The variances of the fixed terms, the group effects and the distribution."""
 
     m: Fit
     method: str
@@ -79,13 +77,22 @@ class LinkVariances:
         self._null: tuple[float, float] | None = None
 
     def of(self, draws: Draws) -> tuple[Array, Array, Array]:
-        fixed = ((draws.coefficients[0] @ self.root.T) ** 2).sum((0, 2))
-        return fixed, self._groups(draws), self._distribution(draws) + np.zeros(draws.count)
+        if self.method == "response":
+            return _response_variances(self.m, draws)
+        rest = self._distribution(draws) + np.zeros(draws.count)
+        return self.explained(draws.coefficients[0]), self._groups(draws), rest
+
+    def explained(self, coefficients: Array) -> Array:
+        """The variance of the fixed terms on the link scale, from (outcomes, draws, columns)."""
+        return ((coefficients @ self.root.T) ** 2).sum((0, 2))
 
     def refit(self, kept: Collection[str]) -> Draws:
         """The posterior mode with only these fixed terms besides the intercept."""
-        with single_threaded_blas():
-            return approximate_fit(self.m.spec, self.m.problem, kept)
+        return self._refits(kept, with_effects=self.method == "response")
+
+    @cached_property
+    def _refits(self) -> Refits:
+        return Refits(self.m.spec, self.m.problem)
 
     def _groups(self, draws: Draws) -> Array:
         total = np.zeros(draws.count)
@@ -127,8 +134,8 @@ class LinkVariances:
         return q * (1 - q) / (trials * slope**2)
 
 
-def _response_variances(m: Fit) -> tuple[Array, Array, Array]:
-    surface, outcome = surface_of(m), m.problem.outcome
+def _response_variances(m: Fit, draws: Draws) -> tuple[Array, Array, Array]:
+    surface, outcome = surface_of(m, draws), m.problem.outcome
     measure, response, family = measure_of(surface, "response"), surface.response, surface.family
     observed = outcome.y if outcome.trials is None else outcome.y / np.maximum(outcome.trials, 1)
     if family.outcome in ("ordinal", "nominal") and family.prepare:

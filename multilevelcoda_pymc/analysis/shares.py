@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.analysis.contrasts import comparison
-from multilevelcoda_pymc.analysis.effects import Question, effects
+from multilevelcoda_pymc.analysis.effects import effects
 from multilevelcoda_pymc.analysis.movable import Movable, movable
+from multilevelcoda_pymc.analysis.question import Question
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.prediction.estimates import Estimates
@@ -36,7 +37,12 @@ def share_effects(
     steps = np.delete(corners - corners[base], base, axis=0)[:, None]
     question = Question(dict(zip(parts.parts, corners[base], strict=True)), at=at)
     found = effects(
-        surface, parts, moves, lambda _: steps, question, comparison(surface, "link", contrast)
+        surface,
+        parts,
+        moves,
+        lambda _, span: steps[span],
+        question,
+        comparison(surface, "link", contrast),
     )
     keys, quantity = (
         found["keys"].drop(columns="level"),

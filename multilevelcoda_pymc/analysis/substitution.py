@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.analysis.contrasts import comparison
-from multilevelcoda_pymc.analysis.effects import Question, Steps, effects
+from multilevelcoda_pymc.analysis.effects import Steps, effects
 from multilevelcoda_pymc.analysis.movable import movable
-from multilevelcoda_pymc.analysis.tables import substitution_table
+from multilevelcoda_pymc.analysis.question import Question
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import Error, check_choice, listing
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.prediction.estimates import Estimates, crossed
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
+from multilevelcoda_pymc.prediction.tables import substitution_table
 from multilevelcoda_pymc.simplex.operations import checked_finite
 
 if TYPE_CHECKING:
@@ -32,8 +33,9 @@ class Substitution(Estimates):
 
     parts: tuple[str, ...] = ()
     total: float = 1.0
+    pooled: tuple[str, ...] = ()  # covariates whose values all start from the same composition
 
-    def table(
+    def table(  # type: ignore[override]
         self,
         delta: float | None = None,
         ci_prob: float = 0.95,
@@ -43,7 +45,8 @@ class Substitution(Estimates):
         """A to-by-from matrix of "estimate [lower, upper]", with a block per level.
 
         `delta` may be left out if there is only one. A star marks an interval that excludes 0, or 1
-        for a ratio. `digits` defaults to what the precision supports, and `labels` renames parts.
+        for a ratio, and a dagger a move that leaves the range of the data. `digits` defaults to
+        what the precision supports, and `labels` renames parts.
         """
         deltas = self.keys["delta"].to_numpy()
         if delta is None and len(set(deltas)) == 1:
@@ -61,16 +64,14 @@ class Substitution(Estimates):
         chosen = replace(
             self,
             keys=self.keys[rows],
-            values=self.values[rows],
+            values=self.values if rows.all() else self.values[rows],
             extra={k: v[rows] for k, v in self.extra.items()},
         )
-        return substitution_table(
-            chosen.summary(ci_prob),
-            (*self.parts, REMAINING),
-            self.null or 0.0,
-            digits,
-            labels or {},
-        )
+        blocks = [key for key in self.keys if key not in ("from_part", "to_part", "delta")]
+        order = (*self.parts, REMAINING)
+        summary = chosen.summary(ci_prob)
+        table = substitution_table(summary, blocks, order, self.null or 0.0, digits, labels or {})
+        return table.rename_axis(index={name: f"{name} (pooled reference)" for name in self.pooled})
 
     def plot(  # type: ignore[override]
         self,
@@ -101,6 +102,8 @@ def substitution(
     scale: str = "response",
     composition: str | None = None,
     *,
+    by: str | Sequence[str] | None = None,
+    factors: str = "observed",
     contrast: str = "difference",
     standardize: bool = False,
     weight: str = "equal",
@@ -121,7 +124,12 @@ def substitution(
         "one-to-one"; or between one part and the remaining ones, which give or take equal
         amounts ("one-to-all") or amounts in proportion to their size ("proportional").
     at
-        Covariate values to evaluate at, such as {"Female": [0, 1]}. Each becomes a column.
+        Covariate values to evaluate at, such as {"Female": [0, 1]}. Each becomes a column. All
+        start from the same, pooled composition.
+    by
+        Columns whose subgroups each start from their own composition and covariates.
+    factors
+        Average over other factors with their "observed" frequencies, or their levels "equal".
     scale, contrast
         "response" or "link"; "difference", "ratio", "odds_ratio" or "hazard_ratio".
     composition
@@ -146,11 +154,11 @@ def substitution(
     moves = crossed(
         pd.DataFrame(pairs, columns=["from_part", "to_part"]), {"delta": deltas.tolist()}
     )
-    question = Question(ref, level, at, weight, group_effects)
-    found = effects(
-        surface, parts, moves, steps, question, comparison(surface, scale, contrast, standardize)
-    )
-    return Substitution(**found, parts=parts.parts, total=parts.total)
+    question = Question(ref, level, at, weight, group_effects, by, factors)
+    compared = comparison(surface, scale, contrast, standardize)
+    found = effects(surface, parts, moves, steps, question, compared, with_support=True)
+    pooled = tuple(at) if at and question.pools_references else ()
+    return Substitution(**found, parts=parts.parts, total=parts.total, pooled=pooled)
 
 
 def reallocate(
@@ -162,6 +170,8 @@ def reallocate(
     scale: str = "response",
     composition: str | None = None,
     *,
+    by: str | Sequence[str] | None = None,
+    factors: str = "observed",
     contrast: str = "difference",
     standardize: bool = False,
     weight: str = "equal",
@@ -181,16 +191,17 @@ def reallocate(
     for name, step in zip(moves, steps, strict=True):
         if abs(step.sum()) > 1e-9 * np.abs(step).sum():
             raise Error(f"The move {name!r} adds up to {step.sum():g}. Take as much as you give.")
-    question = Question(ref, level, at, weight, group_effects)
+    question = Question(ref, level, at, weight, group_effects, by, factors)
     compared = comparison(surface, scale, contrast, standardize)
     return Estimates(
         **effects(
             surface,
             parts,
             pd.DataFrame({"move": list(moves)}),
-            lambda _: steps[:, None],
+            lambda _, span: steps[span, None],
             question,
             compared,
+            with_support=True,
         )
     )
 
@@ -207,10 +218,11 @@ def _deltas(delta: Any) -> Array:
 
 def _pairwise(parts: Sequence[str], deltas: Array) -> tuple[list[tuple[str, str]], Steps]:
     to, source = np.array(list(permutations(range(len(parts)), 2))).T
-    directions = np.eye(len(parts))[to] - np.eye(len(parts))[source]
+    axes = np.eye(len(parts))
 
-    def steps(_: Array) -> Array:
-        return (directions[:, None] * deltas[:, None]).reshape(-1, 1, len(parts))
+    def steps(_: Array, span: slice) -> Array:
+        pair, delta = np.divmod(np.arange(span.start, span.stop), len(deltas))
+        return ((axes[to[pair]] - axes[source[pair]]) * deltas[delta, None])[:, None]
 
     return [(parts[i], parts[j]) for i, j in zip(source, to, strict=True)], steps
 
@@ -220,15 +232,17 @@ def _against_rest(
 ) -> tuple[list[tuple[str, str]], Steps]:
     if REMAINING in parts:
         raise Error(f"{kind} moves call the other parts {REMAINING!r}. Rename your part.")
-    own, signed = np.eye(len(parts))[:, None], np.concatenate([deltas, -deltas])
+    signed = np.concatenate([deltas, -deltas])
 
-    def steps(start: Array) -> Array:
+    def steps(start: Array, span: slice) -> Array:
+        part, delta = np.divmod(np.arange(span.start, span.stop), len(signed))
+        own = np.eye(len(parts))[part, None]
         others = (1 - own) * (start if kind == "proportional" else 1)
         size = others.sum(-1, keepdims=True)
         # Shares may leave nothing in the other parts; they then give or take alike.
         directions = own - np.where(
             size > 0, others / np.where(size > 0, size, 1), (1 - own) / (len(parts) - 1)
         )
-        return (directions[:, None] * signed[:, None, None]).reshape(-1, *directions.shape[1:])
+        return directions * signed[delta, None, None]
 
     return [pair for part in parts for pair in ((REMAINING, part), (part, REMAINING))], steps

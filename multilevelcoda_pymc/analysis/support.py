@@ -1,6 +1,6 @@
 """The compositions that the data support, within the user's bounds."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,13 @@ from multilevelcoda_pymc.analysis.movable import Movable
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.describe import centred_logs, level_units
 from multilevelcoda_pymc.errors import Error, check_probability
+from multilevelcoda_pymc.formula.variables import columns_of
+from multilevelcoda_pymc.prediction.grids import Grid
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.simplex.operations import close_logs
+
+SUPPORT = 0.95
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -76,18 +81,9 @@ def supported_region(
     check_probability("support", share)
     if parts.recipe is None:
         raise Error("The optimum is searched in log-ratios. For shares, see share_effects.")
-    logs = centred_logs(surface.data, parts.recipe, level)[
-        level_units(surface.data, parts.recipe, level)
-    ]
-    logs = logs[~np.isnan(logs).any(1)]
-    logs = logs - logs.mean(0)
-    _, spreads, directions = np.linalg.svd(logs, full_matrices=False)
-    size = len(parts.parts) - 1
-    if len(logs) <= size or spreads[size - 1] < 1e-8 * spreads[0]:
+    region = _observed_region(surface, parts, level, centre, share)
+    if len(region.axes) < len(parts.parts) - 1:
         raise Error(f"The {level} level has too few distinct compositions to search among.")
-    axes = spreads[:size, None] * directions[:size]
-    axes *= np.quantile(np.linalg.norm(logs @ np.linalg.pinv(axes), axis=1), share)
-    seen = close_logs(np.log(centre) + logs, parts.total)
     if not isinstance(bounds, Mapping | None) or not all(
         np.shape(pair) == (2,) for pair in (bounds or {}).values()
     ):
@@ -106,4 +102,58 @@ def supported_region(
         )
         for side, default in ((0, 0.0), (1, parts.total))
     )
-    return Region(centre, axes, np.maximum(lower, seen.min(0)), np.clip(upper, 1e-300, seen.max(0)))
+    lower = np.maximum(lower, region.lower)
+    return Region(centre, region.axes, lower, np.clip(upper, 1e-300, region.upper))
+
+
+def support_test(
+    surface: Surface, parts: Movable, level: str, grand_mean: Grid
+) -> Callable[[Mapping[str, Array]], Array]:
+    """A function that says which of a grid's columns lie within the level's data."""
+    if (recipe := parts.recipe) is None:
+        term = next(t for t in surface.shares if tuple(n.text for n in t.inputs) == parts.parts)
+        seen = term.total * np.array(term.encode(columns_of(surface.data)))
+        return lambda columns: _in_range(
+            [columns[p] for p in parts.parts], seen.min(1), seen.max(1)
+        )
+    region = _observed_region(surface, parts, level, parts.amounts(grand_mean)[0], SUPPORT)
+    names = recipe.columns(level)
+    to_logs = np.linalg.pinv(recipe.contrasts, rcond=1e-10).T
+    to_ball = np.linalg.pinv(region.axes).T @ to_logs
+
+    def inside(columns: Mapping[str, Array]) -> Array:
+        offsets = np.array([columns[name] - grand_mean.columns[name][0] for name in names])
+        amounts = np.exp(np.tensordot(to_logs, offsets, 1).T + np.log(region.centre)).T
+        amounts *= parts.total / amounts.sum(0)
+        in_ball = (np.tensordot(to_ball, offsets, 1) ** 2).sum(0) <= 1 + _ROUNDING
+        return in_ball & _in_range(amounts, region.lower, region.upper)
+
+    return inside
+
+
+def _in_range(amounts: Array | list[Array], lower: Array, upper: Array) -> Array:
+    inside = [
+        (x >= low * (1 - _ROUNDING)) & (x <= high * (1 + _ROUNDING))
+        for x, low, high in zip(amounts, lower, upper, strict=True)
+    ]
+    return np.all(inside, axis=0)
+
+
+def _observed_region(
+    surface: Surface, parts: Movable, level: str, centre: Array, share: float
+) -> Region:
+    """With too few compositions for an ellipsoid it has no axes, and only the ranges are left."""
+    assert parts.recipe is not None
+    logs = centred_logs(surface.data, parts.recipe, level).T
+    if level.startswith("between"):
+        logs = logs[:, level_units(surface.data, parts.recipe, level)]
+    logs = logs.compress(~np.isnan(logs[0]), axis=1)
+    logs -= logs.mean(1, keepdims=True)
+    variances, directions = (x[..., 1:] for x in np.linalg.eigh(logs @ logs.T))
+    axes = np.zeros((0, len(logs)))
+    if variances[0] > 1e-13 * variances[-1]:
+        white = (directions / np.sqrt(variances)).T @ logs
+        radius = np.quantile(np.sqrt(np.einsum("kn,kn->n", white, white)), share)
+        axes = radius * (directions * np.sqrt(variances)).T
+    seen = close_logs(np.log(centre)[:, None] + logs, parts.total, axis=0)
+    return Region(centre, axes, seen.min(1), seen.max(1))

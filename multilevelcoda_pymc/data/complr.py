@@ -11,8 +11,22 @@ from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import as_pandas, clusters, column_names
-from multilevelcoda_pymc.data.parts import positive_parts, shared_total
-from multilevelcoda_pymc.errors import DataError, Error, check_choice, listing, nearest
+from multilevelcoda_pymc.data.parts import positive_parts
+from multilevelcoda_pymc.data.totals import (
+    check_total,
+    rows_off_total,
+    shared_total,
+    suggested_total,
+)
+from multilevelcoda_pymc.errors import (
+    DataError,
+    DataWarning,
+    Error,
+    check_choice,
+    listing,
+    nearest,
+    warn,
+)
 from multilevelcoda_pymc.simplex.logratios import TRANSFORMS
 from multilevelcoda_pymc.simplex.operations import checked_total
 from multilevelcoda_pymc.simplex.partitions import partition
@@ -28,6 +42,7 @@ def complr(
     center: str = "arithmetic",
     *,
     missing: str = "error",
+    rescale: bool = False,
 ) -> Composition:
     """Close the parts and add their coordinates: `ilr1…`, and with `idvar`, `bilr1…` and `wilr1…`.
 
@@ -41,7 +56,7 @@ def complr(
         The cluster column, or a list of nested ones, outermost first.
     total
         What the parts add up to, in the units of later deltas; a dict for several compositions.
-        By default the rows' common sum, if they share one to within 1%.
+        By default the rows' common sum, if they share one to within 1%. 1 and 100 mean shares.
     sbp
         The partition: a sign matrix, a frame with a column per part, or nested lists of part
         names; a dict for several compositions. By default the pivot partition.
@@ -51,6 +66,8 @@ def complr(
         A cluster's composition is the "arithmetic" or "geometric" mean of its closed rows.
     missing
         "keep" lets rows with missing parts through, with missing coordinates.
+    rescale
+        Close the rows to `total` even if they usually add up to something else, such as wear time.
 
     Examples
     --------
@@ -81,9 +98,15 @@ def complr(
             raise DataError(f"{listing(overlap)} is both a part and an id. Remove it from one.")
         values = positive_parts(frame, columns, keep_gaps=missing == "keep")
         signs = tuple(map(tuple, partition(partitions[name], columns).tolist()))
-        recipe = Coordinates(
-            name, columns, _total(totals[name], values), transform, signs, center, idvars
-        )
+        whole = _total(totals[name], values)
+        check_total(frame, columns, values, whole, rescale)
+        if not rescale and (count := rows_off_total(sums := values.sum(1), whole)):
+            warn(
+                f"Closed {count:,} of {len(frame):,} rows whose sum was over 1% from the total of "
+                f"{whole:g} (from {np.nanmin(sums):.4g} to {np.nanmax(sums):.4g}).",
+                DataWarning,
+            )
+        recipe = Coordinates(name, columns, whole, transform, signs, center, idvars)
         added = recipe.split(recipe.forward(values), recipe.cluster_means(frame, values))
         frame = with_coordinates(frame, recipe, added)
         recipes.append(recipe)
@@ -132,6 +155,7 @@ def _total(total: Any, values: Array) -> float:
     if (common := shared_total(values)) is None:
         raise DataError(
             f"The parts add up to between {np.nanmin(sums):g} and {np.nanmax(sums):g}, so the "
-            "rows share no total. Pass the one to close them to, such as total=1440 for minutes."
+            "rows share no total. Pass the one to close them to: their median is about "
+            f"total={suggested_total(values)}, and total=1 gives shares."
         )
     return common

@@ -9,8 +9,9 @@ import pandas as pd
 
 from multilevelcoda_pymc.data import describe
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import clusters, numbers
+from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.data.outliers import find_outliers
+from multilevelcoda_pymc.data.totals import rows_off_total
 from multilevelcoda_pymc.errors import Error, check_choice, listing
 
 if TYPE_CHECKING:
@@ -55,8 +56,7 @@ class Composition:
     def raw_total(self, composition: str | None = None) -> pd.Series:
         """Each row's sum before closure, such as wear time. Formulas can use `raw_total`."""
         recipe = self.recipe(composition)
-        sums = sum(numbers(self.data, part) for part in recipe.parts)
-        return pd.Series(sums, self.data.index, name=recipe.total_column)
+        return pd.Series(recipe.raw_totals(self.data), self.data.index, name=recipe.total_column)
 
     def mean(self, by: str | None = None, composition: str | None = None) -> Any:
         """The geometric mean of the clusters' compositions, or a row of them per group."""
@@ -125,11 +125,13 @@ class Composition:
         ]
         for recipe in self.coordinates:
             spans = [
-                f"{names[0]}…{names[-1]}" if names[1:] else names[0]
+                f"{names[0]} to {names[-1]}" if names[1:] else names[0]
                 for names in recipe.keywords().values()
             ]
+            off = rows_off_total(recipe.raw_totals(self.data), recipe.total)
+            closed = f"; {off:,} rows were over 1% from it" if off else ""
             lines += [
-                f"Parts: {', '.join(recipe.parts)} (total {recipe.total:g})",
+                f"Parts: {', '.join(recipe.parts)} (total {recipe.total:g}{closed})",
                 f"Coordinates: {', '.join(spans)}",
             ]
         return "\n".join(lines)

@@ -1,11 +1,13 @@
 """How one composition maps to coordinate columns at each level."""
 
+import re
+
 import msgspec
 import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, group_sums
-from multilevelcoda_pymc.data.frames import clusters
+from multilevelcoda_pymc.data.frames import clusters, numbers
 from multilevelcoda_pymc.simplex.logratios import contrasts, from_coordinates
 
 
@@ -53,6 +55,16 @@ class Coordinates(msgspec.Struct, frozen=True):
     def keywords(self) -> dict[str, tuple[str, ...]]:
         """The words that stand for a level's coordinates in formulas."""
         return {self.keyword(level): self.columns(level) for level in ("aggregate", *self.levels)}
+
+    def raw_totals(self, frame: pd.DataFrame) -> Array:
+        """Each row's sum before closure."""
+        return np.sum([numbers(frame, part) for part in self.parts], axis=0)
+
+    def is_shift_of(self, other: "Coordinates") -> bool:
+        """Whether this is `other` on an earlier or later day, with the same cluster means."""
+        suffix = self.name.removeprefix(other.prefix)
+        shifted = tuple(f"{part}_{suffix}" for part in other.parts)
+        return bool(re.fullmatch(r"(lag|lead)\d+", suffix)) and self.parts == shifted
 
     def forward(self, parts: Array) -> Array:
         return np.log(parts) @ self.contrasts

@@ -10,7 +10,8 @@ import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, first_rows, group_sums
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import clusters, column, labelled, numbers
+from multilevelcoda_pymc.data.frames import clusters, column, labelled
+from multilevelcoda_pymc.data.totals import rows_off_total
 from multilevelcoda_pymc.errors import DataError
 
 MAX_GROUPS = 200
@@ -85,17 +86,25 @@ def centred_logs(rows: pd.DataFrame, recipe: Coordinates, level: str) -> Array:
     return recipe.read(rows, level) @ np.linalg.pinv(recipe.contrasts, rcond=1e-10)
 
 
-def mean(rows: pd.DataFrame, recipe: Coordinates, depth: int | None = None) -> pd.Series:
+def mean(
+    rows: pd.DataFrame, recipe: Coordinates, depth: int | None = None, weights: Array | None = None
+) -> pd.Series:
     """The geometric mean of the clusters of the first `depth` id columns, or of the rows if 0."""
     between = recipe.levels[:-1][:depth] or ("aggregate",)
-    coordinates = sum(recipe.read(rows, level) for level in between)
-    centre = np.asarray(coordinates)[level_units(rows, recipe, between[-1])].mean(0)
+    coordinates = np.sum([recipe.read(rows, level) for level in between], axis=0)
+    units = level_units(rows, recipe, between[-1])
+    centre = np.average(coordinates[units], 0, None if weights is None else weights[units])
     return pd.Series(recipe.inverse(centre), pd.Index(recipe.parts, name="part"), name="mean")
 
 
-def variation(rows: pd.DataFrame, recipe: Coordinates, level: str) -> pd.DataFrame:
-    logs = centred_logs(rows, recipe, level)[level_units(rows, recipe, level)]
-    covariance = pd.DataFrame(logs).cov().to_numpy() if len(logs) < 2 else np.cov(logs.T)
+def variation(
+    rows: pd.DataFrame, recipe: Coordinates, level: str, weights: Array | None = None
+) -> pd.DataFrame:
+    units = level_units(rows, recipe, level)
+    logs = centred_logs(rows, recipe, level)[units]
+    covariance = np.full((len(recipe.parts),) * 2, np.nan)
+    if len(logs) > 1:
+        covariance = np.cov(logs.T, aweights=None if weights is None else weights[units])
     variances = np.diag(covariance)
     matrix = variances[:, None] + variances - 2 * covariance
     return pd.DataFrame(matrix, pd.Index(recipe.parts, name="part"), list(recipe.parts))
@@ -150,11 +159,14 @@ def _tables(rows: pd.DataFrame, recipe: Coordinates) -> list[pd.DataFrame]:
         }
         means[level] = mean(rows, recipe, depth)
     levels = ("aggregate", *recipe.levels)
-    totals = pd.Series(sum(numbers(rows, part) for part in recipe.parts), name=recipe.total_column)
+    totals = pd.Series(recipe.raw_totals(rows), name=recipe.total_column)
     return [
         pd.DataFrame(counts, ["all"]),
         pd.DataFrame(means).T.rename_axis(index="level", columns=None),
         pd.concat({level: variation(rows, recipe, level) for level in levels}, names=["level"]),
         intraclass_correlations(rows, recipe) if recipe.idvars else pd.DataFrame(),
-        totals.describe().drop("count").to_frame().T,
+        totals.describe()
+        .drop("count")
+        .to_frame()
+        .T.assign(rescaled=rows_off_total(totals.to_numpy(), recipe.total)),
     ]

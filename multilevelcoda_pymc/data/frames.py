@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, time
+from decimal import Decimal
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from multilevelcoda_pymc.arrays import Array, first_rows
+from multilevelcoda_pymc.arrays import Array, first_rows, is_constant_within
 from multilevelcoda_pymc.errors import DataError, listing, nearest, row_listing
 
 
@@ -24,10 +25,23 @@ def as_pandas(data: Any) -> pd.DataFrame:
                 f"Expected a pandas or Polars data frame, not {type(data).__name__}. "
                 "Build one with pandas.DataFrame(...) or pandas.read_csv(...)."
             ) from None
-        frame = (wrapped.collect() if isinstance(wrapped, nw.LazyFrame) else wrapped).to_pandas()
+        frame = _converted(wrapped.collect() if isinstance(wrapped, nw.LazyFrame) else wrapped)
     if len(frame) == 0:
         raise DataError("The data have no rows. Check the filters that produced them.")
     return frame
+
+
+def _converted(frame: nw.DataFrame) -> pd.DataFrame:
+    """With the types that pandas itself would give. Only an Enum's categories have an order."""
+    schema = frame.schema
+    wide = [name for name, kind in schema.items() if kind in (nw.Int128, nw.UInt128, nw.Decimal)]
+    texts = [*wide, *(name for name, kind in schema.items() if kind == nw.Categorical)]
+    converted = frame.with_columns(nw.col(name).cast(nw.String) for name in texts).to_pandas()
+    for name in wide:
+        converted[name] = converted[name].map(Decimal, na_action="ignore").astype(object)
+    for name in (name for name, kind in schema.items() if kind == nw.Enum):
+        converted[name] = converted[name].cat.as_ordered()
+    return converted
 
 
 def column_names(names: Any, argument: str) -> tuple[str, ...]:
@@ -64,12 +78,17 @@ def numbers(frame: pd.DataFrame, name: str) -> Array:
     """A column as floats, with NaN for gaps."""
     values = column(frame, name)
     if values.dtype.kind in "mMc":
+        series = f"data[{name!r}]"
+        remedy = f"{series}.dt.total_seconds() / 60 gives minutes"
+        if values.dtype.kind == "M":
+            dates = f"pandas.to_datetime({series})"
+            remedy = f"({dates} - {dates}.min()).dt.days gives days"
         raise DataError(
-            f"Column {name!r} holds {values.dtype} values, not plain numbers. Convert it first; "
-            f"for durations, data[{name!r}].dt.total_seconds() / 60 gives minutes."
+            f"Column {name!r} holds {values.dtype} values, not plain numbers. Convert it first: "
+            f"{remedy}."
         )
     if values.dtype.kind not in "biuf":
-        parsed = pd.to_numeric(values.astype(object), errors="coerce")
+        parsed = pd.to_numeric(values.astype(object), errors="coerce").astype(float)
         text = parsed.isna().to_numpy() & ~is_missing(values)
         if text.any():
             raise DataError(
@@ -99,6 +118,8 @@ def label(value: Any) -> str:
     """A level's text, the same for 185, 185.0 and '185'."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
+    if isinstance(value, Decimal):
+        return str(int(value)) if value == value.to_integral() else str(float(value))
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
     return str(value).strip()
@@ -140,3 +161,16 @@ def combinations(columns: Iterable[Any], rows: int) -> Array:
         own, uniques = pd.factorize(values, use_na_sentinel=False)
         codes = pd.factorize(codes * len(uniques) + own)[0]
     return codes
+
+
+def cluster_ids(
+    frame: pd.DataFrame, idvars: tuple[str, ...], groupings: Sequence[tuple[str, ...]]
+) -> tuple[str, ...]:
+    """What a model's clusters are: the `idvars`, or else a grouping that lies within all others."""
+    if idvars:
+        return idvars
+    codes = {ids: clusters(frame, ids).codes for ids in groupings}
+    for ids, own in codes.items():
+        if all(is_constant_within(other, own) for other in codes.values()):
+            return ids
+    return ()

@@ -16,6 +16,7 @@ from multilevelcoda_pymc.simplex.operations import checked_finite, close
 
 _FRACTION = 0.65  # of the detection limit, for multiplicative replacement
 _CLOSED = 2e-5  # Rows whose sums agree this closely are rescaled to that sum afterwards.
+
 _OVERFULL = 1.25  # times the usual sum
 _FEWEST_OBSERVED = 0.05
 
@@ -62,16 +63,26 @@ class Gaps:
             room = self.total - (whole * ~missing).sum(1, keepdims=True)
             wanted = np.maximum((whole * missing).sum(1, keepdims=True), 1e-300)
             whole = np.where(missing & (room > _CLOSED * self.total), whole / wanted * room, whole)
-            return np.where(self.unobserved.any(1, keepdims=True), close(whole, self.total), whole)
+            closed = self._closed(whole, self.total)
+            return np.where(self.unobserved.any(1, keepdims=True), closed, whole)
         if self.is_closed:
-            return close(whole, float(self.sums[0, 0]))
-        known = self.sums[~missing.any(1)] if not missing.any(1).all() else self.sums
-        sums, usual = whole.sum(1, keepdims=True), np.median(known)
-        # A device may count unrecorded sleep as sitting, which leaves no room to add it.
-        overfull = missing.any(1, keepdims=True) & (
-            sums > max(_OVERFULL * usual, np.quantile(known, 0.99))
-        )
+            return self._closed(whole, float(self.sums[0, 0]))
+        has_gaps = missing.any(1, keepdims=True)
+        known = self.sums if has_gaps.all() else self.sums[~has_gaps]
+        sums = whole.sum(1, keepdims=True)
+        usual = np.median(known)
+        # Ratios to a few observed parts can predict a day that is far too long.
+        overfull = has_gaps & (sums > max(_OVERFULL * usual, np.quantile(known, 0.99)))
         return np.where(overfull, whole * np.maximum(self.sums, usual) / sums, whole)
+
+    def _closed(self, whole: Array, total: float) -> Array:
+        """Closure, except that it never takes a filled zero above its limit."""
+        closed = close(whole, total)
+        stretched = (self.values == 0) & ((closed > whole) | (closed >= self.limits))
+        kept = np.minimum(whole, self.limits * (1 - 1e-9)) * stretched
+        rest = whole * ~stretched
+        others = rest * (total - kept.sum(1, keepdims=True)) / rest.sum(1, keepdims=True)
+        return kept + others
 
 
 def detection_limits(given: Any, names: Sequence[str], values: Array) -> Array:

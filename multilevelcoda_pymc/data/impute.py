@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
+from multilevelcoda_pymc.data.absences import refuse_true_zeros, unlived_rows
 from multilevelcoda_pymc.data.frames import as_pandas, column, column_names, labelled, numbers
 from multilevelcoda_pymc.data.gaps import Gaps, detection_limits
 from multilevelcoda_pymc.data.logratio_em import LogRatioModel, Normal
 from multilevelcoda_pymc.data.parts import read_parts, refuse_empty_rows
+from multilevelcoda_pymc.data.totals import check_total, is_near, suggested_total
 from multilevelcoda_pymc.errors import (
     DataError,
     DataWarning,
@@ -18,11 +20,19 @@ from multilevelcoda_pymc.errors import (
     check_choice,
     check_count,
     check_probability,
+    row_listing,
     warn,
 )
 from multilevelcoda_pymc.simplex.operations import checked_total
 
 _MOST_LEVELS = 30
+
+
+class _RowLabels(tuple):
+    """pandas deep-copies a frame's attributes at every step, which a long list would slow."""
+
+    def __deepcopy__(self, _: dict) -> "_RowLabels":
+        return self
 
 
 def impute(
@@ -32,6 +42,7 @@ def impute(
     method: str = "lrem",
     *,
     total: float | None = None,
+    rounded: bool = False,
     covariates: Sequence[str] | None = None,
     imputations: int | None = None,
     random_seed: Seed = None,
@@ -41,7 +52,9 @@ def impute(
     """A new pandas frame with zeros and missing parts filled in.
 
     Ratios of observed parts and all other columns are kept. A row with no positive part is left as
-    it is. A warning reports what was filled, and `.attrs["imputed"]` has the counts.
+    it is. Rows that record no real day are left out: those with one positive part, with a zero in a
+    part that is never small, or with no room for their missing parts. A warning reports all this;
+    `.attrs["imputed"]` has the counts, and `.attrs["left_out"]` the rows' labels.
 
     Parameters
     ----------
@@ -52,6 +65,8 @@ def impute(
         "lrem" (log-ratio EM) or "multiplicative".
     total
         What every row is known to add up to. Missing parts then share what the others leave.
+    rounded
+        Take every zero for a rounded small amount, so that none is refused and no row left out.
     covariates
         Columns that help predict the parts. For multiple imputation, include the outcome.
     imputations
@@ -68,12 +83,18 @@ def impute(
     frame, names = as_pandas(data), column_names(parts, "parts")
     everything = read_parts(frame, names)
     refuse_empty_rows(frame, everything, names)
+    limits = detection_limits(detection_limit, names, everything)
+    if total is not None:
+        _check_known_total(frame, names, everything, total := checked_total(total))
+    left_out: dict[str, pd.Index] = {}
+    if not rounded:
+        is_given = _has_own_limit(detection_limit, names)
+        kept, left_out = _lived(frame.index, everything, limits, is_given, total)
+        frame, everything = frame[kept], everything[kept]
+        detection_limits(limits, names, everything)  # Enough of each part must be left.
+        refuse_true_zeros(names, everything[(everything > 0).any(1)], limits, is_given)
     usable = (everything > 0).any(1)
-    gaps = Gaps(
-        everything[usable],
-        detection_limits(detection_limit, names, everything),
-        None if total is None else checked_total(total),
-    )
+    gaps = Gaps(everything[usable], limits, total)
     if not gaps.unobserved.any():
         filled = [gaps.values] * (imputations or 1)
     elif method == "multiplicative":
@@ -87,13 +108,49 @@ def impute(
         filled = _by_em(
             gaps, helpers, imputations, generator(random_seed), tolerance, max_iterations
         )
-    counts = _report(names, gaps, filled[0], int((~usable).sum()), method)
+    counts = _report(names, gaps, filled[0], int((~usable).sum()), method, left_out)
     frames = []
     for values in filled:
         everything[usable] = values
         frames.append(frame.assign(**dict(zip(names, everything.T.copy(), strict=True))))
         frames[-1].attrs["imputed"] = counts
+        frames[-1].attrs["left_out"] = _RowLabels(
+            x for rows in left_out.values() for x in rows.tolist()
+        )
     return frames if imputations else frames[0]
+
+
+def _check_known_total(
+    frame: pd.DataFrame, names: Sequence[str], values: Array, total: float
+) -> None:
+    if not is_near(values, total):
+        raise DataError(
+            f"Complete rows usually add up to {suggested_total(values)}, not to total={total:g}. "
+            "Here, total is a sum that every row is known to have, in the data's units. Drop it."
+        )
+    check_total(frame, names, values, total, rescale=False)
+
+
+def _has_own_limit(detection_limit: object, names: Sequence[str]) -> Array:
+    if hasattr(detection_limit, "keys"):
+        return np.isin(names, list(detection_limit.keys()))
+    return np.full(len(names), detection_limit is not None)
+
+
+def _lived(
+    index: pd.Index, values: Array, limits: Array, is_given: Array, total: float | None
+) -> tuple[Array, dict[str, pd.Index]]:
+    """Which rows stay, and the labels of the others by the reason."""
+    rows = np.flatnonzero((values > 0).any(1))
+    kept = np.ones(len(values), dtype=bool)
+    left_out = {}
+    for reason, marked in unlived_rows(values[rows], limits, is_given, total).items():
+        if marked.any():
+            kept[rows[marked]] = False
+            left_out[reason] = index[rows[marked]]
+    if not kept[rows].any():
+        raise DataError("No row has two positive parts, so there are no ratios. Merge some parts.")
+    return kept, left_out
 
 
 def _covariate(frame: pd.DataFrame, name: str) -> list[Array]:
@@ -161,7 +218,12 @@ def _by_em(
 
 
 def _report(
-    names: Sequence[str], gaps: Gaps, result: Array, left: int, method: str
+    names: Sequence[str],
+    gaps: Gaps,
+    result: Array,
+    left: int,
+    method: str,
+    left_out: dict[str, pd.Index],
 ) -> dict[str, dict[str, int]]:
     table = pd.DataFrame(
         {"zeros": (gaps.values == 0).sum(0), "missing": np.isnan(gaps.values).sum(0)}, list(names)
@@ -181,10 +243,14 @@ def _report(
         (np.abs(result - gaps.values) * ~gaps.unobserved > 1e-9 * gaps.sums).any(1).sum()
     ):
         sentences.append(f"{rescaled:,} rows were rescaled to make room, which keeps their ratios.")
+    sentences += [
+        f"Left out {len(rows):,} rows with {reason}, which is no real record ({row_listing(rows)})."
+        for reason, rows in left_out.items()
+    ]
     if left:
         sentences.append(
             f"{left:,} rows have no positive part and were left as they are; drop them with "
-            ".dropna(subset=parts)."
+            f".dropna(subset={list(names)})."
         )
     if sentences:
         warn(" ".join(sentences), DataWarning)

@@ -10,8 +10,6 @@ from multilevelcoda_pymc.data.frames import numbers, refuse_rows
 from multilevelcoda_pymc.errors import DataError, listing, row_listing
 from multilevelcoda_pymc.simplex.partitions import MAX_PARTS
 
-TOTAL_TOLERANCE = 0.01
-
 
 def read_parts(frame: pd.DataFrame, parts: Sequence[str]) -> Array:
     """The parts as a (rows, parts) array of non-negative numbers, with NaN for gaps."""
@@ -53,13 +51,3 @@ def positive_parts(frame: pd.DataFrame, parts: Sequence[str], keep_gaps: bool = 
             'data.dropna(subset=parts, how="all"), or pass missing="keep" to complr.'
         )
     return values
-
-
-def shared_total(values: Array) -> float | None:
-    """The complete rows' common sum, if they have one to within 1%."""
-    sums = values.sum(1)
-    sums = sums[~np.isnan(sums)]
-    if len(sums) == 0:
-        return None
-    total = float(f"{np.median(sums):.12g}")
-    return total if np.abs(sums - total).max() <= TOTAL_TOLERANCE * total else None

@@ -11,12 +11,24 @@ from typing import Any
 
 import pandas as pd
 
-from multilevelcoda_pymc.data.frames import label, refuse_rows
-from multilevelcoda_pymc.errors import DataError, Error, FileError, listing, nearest
+from multilevelcoda_pymc.data.frames import as_pandas, label, refuse_rows
+from multilevelcoda_pymc.data.labelled_files import as_factor, read_labelled, refuse_codes
+from multilevelcoda_pymc.errors import (
+    DataError,
+    DataWarning,
+    Error,
+    FileError,
+    listing,
+    nearest,
+    row_listing,
+    warn,
+)
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _HEADER_WITHIN = 50  # rows
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", ".")
+_SPREADSHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!|GETTING_DATA)"
+_WIDE_DIGITS = str.maketrans("０１２３４５６７８９．－＋−", "0123456789.-+-")
 
 
 @dataclass(frozen=True)
@@ -29,7 +41,7 @@ class Request:
     numeric: Collection[str]  # Kept as numbers, even if every value has a label.
     sheet: str | None = None
     decimal: str | None = None
-    encoding: str = "utf-8-sig"
+    encoding: str | None = None  # By default UTF-8, or what an SPSS or Stata file declares.
 
 
 def read_table(path: Path, request: Request) -> pd.DataFrame:
@@ -37,9 +49,7 @@ def read_table(path: Path, request: Request) -> pd.DataFrame:
     suffix = path.suffix.lower()
     try:
         if suffix in (".parquet", ".pq"):
-            return _selected(
-                pd.read_parquet(path).rename(lambda k: k + 1 if isinstance(k, int) else k), request
-            )
+            return _selected(_parquet(path), request)
         if suffix in (".sav", ".zsav", ".dta"):
             return _labelled_file(path, request)
         cells, separator = (
@@ -49,11 +59,14 @@ def read_table(path: Path, request: Request) -> pd.DataFrame:
         raise
     except UnicodeError:
         raise FileError(
-            f"{path} is not {request.encoding.removesuffix('-sig')} text. Save it as CSV UTF-8, "
+            f"{path} is not {request.encoding or 'utf-8'} text. Save it as CSV UTF-8, "
             "or pass --encoding (cp1252, utf-16)."
         ) from None
     except Exception as error:  # Each reader has errors of its own for a damaged file.
-        raise FileError(f"Cannot read {path}: {error}. Check that it is complete.") from None
+        remedy = (
+            "Pass --encoding (cp1252)" if "encod" in str(error) else "Check that it is complete"
+        )
+        raise FileError(f"Cannot read {path}: {error}. {remedy}.") from None
     return _numbers(_selected(cells, request), request, separator)
 
 
@@ -90,7 +103,7 @@ def _framed(rows: list[list[Any]], parts: Sequence[str], source: Any) -> pd.Data
 
 
 def _text(path: Path, request: Request) -> tuple[pd.DataFrame, str]:
-    text = path.read_text(encoding=request.encoding)
+    text = path.read_text(encoding=request.encoding or "utf-8-sig")
 
     def rows(separator: str, limit: int | None = None) -> list[list[str]]:
         return list(
@@ -102,12 +115,12 @@ def _text(path: Path, request: Request) -> tuple[pd.DataFrame, str]:
 
 
 def _workbook(path: Path, request: Request) -> pd.DataFrame:
-    from python_calamine import CalamineWorkbook
+    from python_calamine import CalamineWorkbook, CellError
 
     with CalamineWorkbook.from_path(path) as book:
         sheets = {
             name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                skip_empty_area=False
+                skip_empty_area=False, preserve_errors=True
             )
             for name in book.sheet_names
         }
@@ -120,28 +133,37 @@ def _workbook(path: Path, request: Request) -> pd.DataFrame:
     )
     if len(names) > 1:
         raise DataError(f"The sheets {listing(names)} all have the parts. Pick one with --sheet.")
-    return _framed(sheets[(names or list(sheets))[0]], request.parts, path)
+    rows = [
+        [cell.value if isinstance(cell, CellError) else cell for cell in row]
+        for row in sheets[(names or list(sheets))[0]]
+    ]
+    return _framed(rows, request.parts, path)
+
+
+def _parquet(path: Path) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    table = parquet.read_table(path)
+    # Only pandas means anything by the order of unordered categories.
+    frame = table.to_pandas() if table.schema.pandas_metadata else as_pandas(table)
+    if any(frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    return frame.set_axis(range(1, len(frame) + 1))
 
 
 def _labelled_file(path: Path, request: Request) -> pd.DataFrame:
-    import pyreadstat
-
-    frame, meta = (pyreadstat.read_dta if path.suffix.lower() == ".dta" else pyreadstat.read_sav)(
-        str(path)
-    )
-    plain = set(map(_key, (*request.parts, *request.ids, *request.numeric)))
-    for name, labels in meta.variable_value_labels.items():
-        # A scale may label only its ends, and then stays numeric.
-        if _key(name) not in plain and frame[name].dropna().isin(list(labels)).all():
-            frame[name] = pd.Categorical(
-                frame[name].map(labels), list(dict.fromkeys(labels.values()))
-            )
-    return _selected(frame.set_axis(range(1, len(frame) + 1)), request)
+    whole, labels = read_labelled(path, request.encoding)
+    frame = _selected(whole, request)
+    by_key = {_key(name): own for name, own in labels.items()}
+    for name in frame:
+        if (own := labels.get(name) or by_key.get(_key(name))) and name not in request.ids:
+            if name not in (*request.parts, *request.numeric):
+                frame[name] = as_factor(frame[name], own)
+            refuse_codes(frame, name, own)
+    return frame
 
 
 def _selected(frame: pd.DataFrame, request: Request) -> pd.DataFrame:
-    if frame.index.names != [None]:
-        frame = frame.reset_index()
     columns = {}
     for name in dict.fromkeys((*request.parts, *request.others, *request.ids)):
         matches = [k for k, own in enumerate(frame.columns) if _key(own) == _key(name)]
@@ -160,8 +182,17 @@ def _numbers(cells: pd.DataFrame, request: Request, separator: str) -> pd.DataFr
     """Text cells as numbers where a column holds nothing else."""
     is_text = cells.map(lambda cell: isinstance(cell, str))
     text = cells.map(
-        lambda cell: unicodedata.normalize("NFC", label(cell)).replace("−", "-")
+        lambda cell: unicodedata.normalize("NFC", label(cell)).translate(_WIDE_DIGITS)
     ).astype(str)
+    for name, own in text.items():
+        if (failed := own.str.fullmatch(_SPREADSHEET_ERROR)).any():
+            warn(
+                f"Column {name!r} has {failed.sum():,} spreadsheet errors "
+                f"({listing(own[failed].unique(), 3)}), in {row_listing(text.index[failed])}. They "
+                "count as missing.",
+                DataWarning,
+            )
+            text[name] = own.mask(failed)
     text = text.mask(text.apply(lambda own: own.str.lower().isin(_MISSING)))
     measured = [name for name in text if name not in request.ids or name in request.others]
     typed = text[measured].where(is_text[measured]).stack().dropna().astype(str)

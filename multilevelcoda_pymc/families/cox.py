@@ -133,4 +133,5 @@ COX = Family(
     random=_random,
     freeze=_with_knots,
     mean_name="restricted mean",
+    link_name="log hazard",
 )

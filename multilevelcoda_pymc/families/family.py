@@ -5,9 +5,9 @@ predictor), `link`, `response` and, for counts out of a total, `trials`. Values 
 PyTensor tensors that broadcast to (draws, rows); a vector's components come before those two axes.
 """
 
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,25 +15,27 @@ import msgspec
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.families.links import LINKS, Link
 from multilevelcoda_pymc.formula.design import Response
 from multilevelcoda_pymc.formula.response import Outcome
+from multilevelcoda_pymc.graphs import building_graphs
 
 type Values = SimpleNamespace
 
-_PYTENSOR_LOCK = threading.Lock()  # Building graphs is not thread-safe.
 
-
-class PriorSpec(msgspec.Struct, frozen=True):
+class PriorSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     """A PyMC distribution's name and its arguments: a `bambi.Prior` that can be saved."""
 
     name: str
     args: dict[str, float]
+    scaled_by: str = ""  # the name of a learned scale that multiplies the parameter
 
     def __str__(self) -> str:
-        return f"{self.name}({', '.join(f'{k}={v:.4g}' for k, v in self.args.items())})"
+        text = f"{self.name}({', '.join(f'{k}={v:.4g}' for k, v in self.args.items())})"
+        return f"{text} * {self.scaled_by}" if self.scaled_by else text
 
 
 def prior(name: str, **args: float) -> PriorSpec:
@@ -111,8 +113,13 @@ class Family:
     log_hazard: Callable[[Values], Any] | None = None  # up to a constant; allows hazard ratios
     random: Callable[[np.random.Generator, Values], Array] | None = None
     derived: Callable[[Values], Mapping[str, Any]] | None = None  # further reported quantities
+    # For a composition: the expected log parts, if they are not those of the mean that η gives;
+    expected_logs: Callable[[Values], Array] | None = None
+    # and where that mean is geometric, log parts' residuals from (parts, nodes) standard normals.
+    residuals: Callable[[Values, Array], Array] | None = None
     freeze: Callable[[Response, Outcome], Response] | None = None
     mean_name: str = ""  # what the expected value is, if not plainly the outcome's mean
+    link_name: str = ""  # and what the linear predictor is
     is_normal: bool = False  # group effects can then be integrated out
 
     @property
@@ -120,9 +127,17 @@ class Family:
         """Whether the parent parameter has several components."""
         return self.outcome in ("nominal", "multivariate", "composition")
 
-    @property
+    @cached_property
     def is_discrete(self) -> bool:
-        return self.support is COUNT or self.outcome in ("binary", "ordinal", "nominal")
+        if self.support is COUNT or self.outcome in ("binary", "trials", "ordinal", "nominal"):
+            return True
+        if self.distribution is None or self.is_vector:
+            return False
+        names = (self.parent, "eta", *(parameter.name for parameter in self.parameters))
+        with building_graphs():
+            values = {name: pt.dmatrix() for name in names}
+            p = SimpleNamespace(**values, link=LINKS[self.links[0]], response=Response("y", ()))
+            return np.dtype(self.distribution(p).dtype).kind in "iub"
 
     def values(
         self, link: Link, response: Response, etas: Mapping[str, Any], others: Mapping[str, Any]
@@ -160,7 +175,7 @@ class Family:
             values = self.random(rng, p)
         else:
             assert self.distribution is not None
-            with _PYTENSOR_LOCK:
+            with building_graphs():
                 # As shared variables, the arrays are not hashed and compared by graph rewrites.
                 arrays = {
                     k: pytensor.shared(np.broadcast_to(v, p.eta.shape), borrow=True)
@@ -174,7 +189,7 @@ class Family:
 
 def sampled(variable: Any, rng: np.random.Generator) -> Array:
     """One draw of a PyMC variable, by NumPy's generators, with nothing compiled."""
-    with _PYTENSOR_LOCK:
+    with building_graphs():
         function = pm.compile(
             [], variable, random_seed=int(rng.integers(2**62)), mode="FAST_COMPILE"
         )

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from scipy import special
+from scipy.interpolate import CubicSpline
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.families.continuous import SIGMA, shape_parameter
@@ -63,6 +65,16 @@ def _normal_draws(rng: np.random.Generator, p: Values) -> Array:
     )
 
 
+def _normal_residuals(p: Values, normals: Array) -> Array:
+    white = p.response.composition.contrasts.T @ normals
+    correlated = np.einsum("ijs,jn->isn", getattr(p, "rescor", _UNCORRELATED)[..., 0], white)
+    return centred_logs(p.sigma * correlated, p)
+
+
+def _dirichlet_logs(p: Values) -> Array:
+    return special.psi(p.kappa * close_logs(centred_logs(p.mu, p), axis=0))
+
+
 def _dirichlet_density(y: Any, p: Values) -> Any:
     shapes = p.kappa * pt.exp(log_softmax(centred_logs(p.mu, p)))
     jacobian = np.log(len(_parts(p.response))) / 2
@@ -102,6 +114,17 @@ def _sgb_draws(rng: np.random.Generator, p: Values) -> Array:
     return _amounts(log_b + log_gamma_draws(rng, shapes, log_b.shape) / a, p)
 
 
+def _sgb_residuals(p: Values, normals: Array) -> Array:
+    a, shapes = sgb_shapes(p).values()
+    # Quantiles are slow, so each draw's are interpolated between a few.
+    grid = np.linspace(-1, 1, 15) * np.abs(normals).max()
+    quantiles = special.gammaincinv(shapes, special.ndtr(grid))
+    tail = (special.log_ndtr(grid) + special.gammaln(shapes + 1)) / shapes
+    logs = np.where(quantiles > 1e-200, np.log(quantiles + 1e-300), tail)
+    curves = [CubicSpline(grid, own, axis=1)(z) for own, z in zip(logs, normals, strict=True)]
+    return (np.array(curves) - special.psi(shapes)) / a
+
+
 MULTIVARIATE_NORMAL = Family(
     "multivariate_gaussian",
     parameters=(
@@ -131,6 +154,8 @@ LOGISTIC_NORMAL = replace(
     name="logistic_normal",
     prepare=_coordinates,
     random=lambda rng, p: _amounts(centred_logs(_normal_draws(rng, p), p), p),
+    residuals=_normal_residuals,
+    mean_name="geometric mean",
     **_COMPOSITION,
 )
 
@@ -140,6 +165,8 @@ DIRICHLET = Family(
     prepare=_log_shares,
     log_density=_dirichlet_density,
     random=_dirichlet_draws,
+    expected_logs=_dirichlet_logs,
+    mean_name="arithmetic mean",
     **_COMPOSITION,
 )
 
@@ -161,6 +188,8 @@ SGB_FAMILY = Family(
     log_partial=_sgb_partial,
     random=_sgb_draws,
     derived=sgb_shapes,
+    residuals=_sgb_residuals,
+    mean_name="geometric mean",
     **_COMPOSITION,
 )
 

@@ -29,9 +29,13 @@ _BUILT_IN = {family.name: family for family in (*_NAMED, *_VARIANTS)}
 _REGISTERED: dict[str, Family] = {}
 
 
+def is_built_in(family: Family) -> bool:
+    return _BUILT_IN.get(family.name) is family
+
+
 def register_family(family: Family) -> None:
     """Make a family of your own known by name, to `fit` and to `load`."""
-    if _BUILT_IN.get(family.name) is family:
+    if is_built_in(family):
         return
     if family.name in _BUILT_IN:
         raise Error(f"{family.name!r} is a built-in family. Give yours another name.")
@@ -59,7 +63,7 @@ def find_family(family: str | Family) -> Family:
 def portable(family: str | Family) -> str | Family:
     """What another process needs to find this family: a built-in one's name, or the record."""
     record = find_family(family)
-    return record.name if record.name in _BUILT_IN else record
+    return record.name if is_built_in(record) else record
 
 
 def variant(family: Family, response: Response, priors: Collection[str]) -> Family:
@@ -90,6 +94,10 @@ def check_outcome(family: Family, response: Response, outcome: Outcome, rows: pd
         "but is not",
         "Correct those rows, or choose another family.",
     )
+    if family.is_discrete:
+        problem = f"For the {family.name} family {response.name} must be a whole number, but is not"
+        remedy = "Correct those rows, or choose another family."
+        refuse_rows(rows, (outcome.y % 1 != 0).any(0), problem, remedy)
     if outcome.trials is not None:
         bad = (outcome.y[0] > outcome.trials) | (outcome.trials % 1 != 0)
         problem = f"{response.trials} is not a whole number at least as large as {response.name}"

@@ -10,12 +10,14 @@ from msgspec.structs import replace
 
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import as_pandas, clusters, column, numbers
+from multilevelcoda_pymc.data.frames import as_pandas, clusters, column
 from multilevelcoda_pymc.errors import DataError, DataWarning, FormulaError, listing, nearest, warn
 from multilevelcoda_pymc.formula.design import Design, Response
 from multilevelcoda_pymc.formula.predictors import PredictorBuilder
 from multilevelcoda_pymc.formula.response import learn_response, parse_response
-from multilevelcoda_pymc.formula.syntax import MisplacedError, Node, parse, quoted
+from multilevelcoda_pymc.formula.selection import Selection, chosen_rows
+from multilevelcoda_pymc.formula.surveys import learn_survey
+from multilevelcoda_pymc.formula.syntax import MisplacedError, Node, main_formula_end, parse, quoted
 from multilevelcoda_pymc.formula.terms import Side, expand
 from multilevelcoda_pymc.formula.variables import columns_of, typed_frame
 
@@ -42,32 +44,41 @@ def formula_text(formula: Any) -> str:
     return "; ".join(texts)
 
 
+def with_independent_rows(formula: Any, idvar: str) -> str:
+    """The formula with `(0|idvar)`, which says that any lack of a group term is meant."""
+    text = formula_text(formula)
+    end = main_formula_end(text)
+    return f"{text[:end]} + (0|{idvar}){text[end:]}"
+
+
 def bind(
-    formula: str,
-    data: Any,
-    expected: Expectations,
-    weights: str | None = None,
-    frequency_weights: str | None = None,
-) -> tuple[Design, pd.DataFrame]:
-    """The design, and the complete rows of the columns that it reads."""
-    frame = as_pandas(data.data if isinstance(data, Composition) else data)
+    formula: str, data: Any, expected: Expectations, selection: Selection
+) -> tuple[Design, pd.DataFrame, int]:
+    """The design, the complete rows of the columns that it reads, and how many were incomplete."""
+    whole = as_pandas(data.data if isinstance(data, Composition) else data)
     recipes = data.coordinates if isinstance(data, Composition) else ()
+    idvars = recipes[0].idvars if recipes else ()
+    for recipe in recipes:
+        if recipe.total_column not in whole.columns:
+            whole[recipe.total_column] = recipe.raw_totals(whole)
+    frame = chosen_rows(whole, selection.subset)
     try:
         (left, right), *others = parse(formula)
-        response = _weighted(parse_response(left, recipes), frame, weights, frequency_weights)
+        response = _weighted(parse_response(left, recipes), frame, selection)
         sides = {expected.parameters[0]: expand(right)}
         for name, side in others:
             if name.kind != "name" or name.text not in expected.parameters or name.text in sides:
                 hint = nearest(name, [p for p in expected.parameters if p not in sides])
                 raise MisplacedError(name.start, f"{name} cannot be given a formula here. {hint}")
             sides[name.text] = expand(side)
-        rows = _rows(frame, recipes, response, list(sides.values()), expected.partial_rows)
+        labels = (*selection.strata, *selection.psu)
+        rows = _rows(frame, recipes, response, list(sides.values()), expected.partial_rows, labels)
         if expected.outcome == "ordinal" and response.values[0].kind == "name":
             _refuse_unordered(column(frame, response.values[0].text))
         response = learn_response(response, rows, expected.outcome)
         _refuse_circular(response, list(sides.values()))
         for bar in (bar for side in sides.values() for bar in side.bars):
-            bar.ids = _nested(bar.ids, recipes[0].idvars if recipes else (), rows)
+            bar.ids = _nested(bar.ids, idvars, rows)
         builder = PredictorBuilder(columns_of(rows), keywords(recipes))
         predictors = tuple(
             builder.build(side, name, (name,) if k else _outcomes(response, expected.outcome))
@@ -75,7 +86,11 @@ def bind(
         )
     except MisplacedError as error:
         raise error.pointing_into(formula) from None
-    return Design(formula, response, predictors, recipes), rows
+    design = Design(formula, response, predictors, recipes)
+    if labels or response.has_survey_weights:
+        units = selection.psu and _nested(selection.psu, idvars, rows)
+        design = replace(design, survey=learn_survey(design, whole, rows, selection.strata, units))
+    return design, rows, len(frame) - len(rows)
 
 
 def left_side(formula: str, recipes: Sequence[Coordinates]) -> Response:
@@ -112,10 +127,8 @@ def _outcomes(response: Response, kind: str) -> tuple[str, ...]:
     return response.categories[1:] if kind == "nominal" else response.labels or ("",)
 
 
-def _weighted(
-    response: Response, frame: pd.DataFrame, survey: str | None, frequency: str | None
-) -> Response:
-    given = [name for name in (survey, frequency) if name is not None]
+def _weighted(response: Response, frame: pd.DataFrame, selection: Selection) -> Response:
+    given = [name for name in (selection.weights, selection.frequency_weights) if name is not None]
     if len(given) + bool(response.weights) > 1:
         raise FormulaError("Give weights once: weighted(y, w), weights= or frequency_weights=.")
     if not given:
@@ -123,7 +136,8 @@ def _weighted(
     if not isinstance(given[0], str):
         raise DataError("Weights are given as the name of a column. Add them to the data first.")
     column(frame, given[0])
-    return replace(response, weights=Node("name", given[0]), frequency_weights=survey is None)
+    is_count = selection.weights is None
+    return replace(response, weights=Node("name", given[0]), frequency_weights=is_count)
 
 
 def _factors(sides: Sequence[Side]) -> Iterator[Node]:
@@ -151,11 +165,9 @@ def _rows(
     response: Response,
     sides: Sequence[Side],
     partial_rows: bool,
+    labels: Sequence[str],
 ) -> pd.DataFrame:
     factors = list(_factors(sides))
-    for recipe in recipes:
-        if recipe.total_column not in frame.columns:
-            frame[recipe.total_column] = sum(numbers(frame, part) for part in recipe.parts)
     own = {name: (name,) for name in frame.columns if isinstance(name, str)}
     known = own | keywords(recipes)
     left = (*response.values, response.trials, response.status, response.event, response.weights)
@@ -171,7 +183,7 @@ def _rows(
         if set(needed) & set(coordinates):
             optional += coordinates
     declared = {n.text for f in factors if f.calls("C", "factor") for n in f.names()}
-    rows = typed_frame(frame, [*needed, *optional], ids, declared)
+    rows = typed_frame(frame, [*needed, *optional], [*ids, *labels], declared)
     gaps = rows[list(dict.fromkeys(needed))].isna()
     if partial_rows and response.composition:
         parts = list(response.composition.parts)
@@ -193,11 +205,13 @@ def _complete(rows: pd.DataFrame, gaps: pd.DataFrame) -> pd.DataFrame:
 
 
 def _refuse_unordered(values: pd.Series) -> None:
-    """Alphabetical order would put 'high' before 'low'."""
+    """Alphabetical order, or that of appearance, would put 'high' before 'low'."""
     is_categorical = values.dtype == "category"
     levels = values.cat.categories if is_categorical else pd.Index(values.dropna().unique())
-    is_arranged = is_categorical and (values.cat.ordered or not levels.is_monotonic_increasing)
-    if not is_arranged and any(isinstance(level, str) for level in levels):
+    if is_categorical and values.cat.ordered:
+        return
+    is_shuffled = is_categorical and not levels.is_monotonic_increasing
+    if is_shuffled or any(isinstance(level, str) for level in levels):
         raise DataError(
             f"The categories of {values.name!r} ({listing(levels)}) have no order. Code them as "
             "numbers, or use pandas.Categorical(values, categories=[lowest, …], ordered=True)."

@@ -10,7 +10,7 @@ import numpy as np
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.formula.encodings import Encoding, Indicators
+from multilevelcoda_pymc.formula.encodings import Encoding, Indicators, Matrix
 from multilevelcoda_pymc.formula.expressions import Columns, numeric
 from multilevelcoda_pymc.formula.syntax import Node
 
@@ -43,10 +43,21 @@ class Grouping(msgspec.Struct, frozen=True):
     ids: tuple[str, ...]
     terms: tuple[Term, ...]
     sets: tuple[int, ...]  # per column; columns of one set are correlated
+    # From the effects that are fitted (centred, and with shares constrained) to those of the
+    # columns as written. Empty if they are the same.
+    to_reported: Matrix = ()
 
     @property
     def name(self) -> str:
         return ":".join(self.ids)
+
+    @property
+    def has_intercept(self) -> bool:
+        return any(not term.factors for term in self.terms)
+
+    def reporting(self) -> Array:
+        """`to_reported` as a (columns, fitted effects) array."""
+        return np.array(self.to_reported) if self.to_reported else np.eye(len(self.sets))
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,10 @@ class Predictor(msgspec.Struct, frozen=True):
     smooths: tuple[Term, ...] = ()
     groupings: tuple[Grouping, ...] = ()
     offsets: tuple[Node, ...] = ()
+    # The (row, column, value) above the diagonal of `origins.centring`. None stands for an
+    # intercept at the columns' means.
+    origins: tuple[tuple[int, int, float], ...] | None = None
+    ungrouped: tuple[tuple[str, ...], ...] = ()  # the ids of each (0 | id)
 
     @property
     def has_intercept(self) -> bool:
@@ -106,9 +121,31 @@ class Response(msgspec.Struct, frozen=True):
     knots: tuple[float, ...] = ()  # of a baseline hazard
 
     @property
+    def has_survey_weights(self) -> bool:
+        return self.weights is not None and not self.frequency_weights
+
+    @property
     def variables(self) -> set[str]:
         nodes = (*self.values, self.trials, self.status, self.event, self.upper, self.weights)
         return {name.text for node in nodes if node for name in node.names()}
+
+
+class Survey(msgspec.Struct, frozen=True):
+    """How the rows were sampled."""
+
+    strata: tuple[str, ...]  # the column, if there is one
+    units: tuple[str, ...]  # the columns of the sampling units; none if those are the rows
+    sizes: dict[str, int]  # each stratum's units, counted before any row was left out
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        return sum(self.sizes.values()) - len(self.sizes)
+
+    def __str__(self) -> str:
+        units = f"{':'.join(self.units)} units" if self.units else "rows as units"
+        strata = f" in {len(self.sizes):,} strata" if self.strata else ""
+        degrees = f"{self.degrees_of_freedom:,} degrees of freedom"
+        return f"{sum(self.sizes.values()):,} {units}{strata}, {degrees}"
 
 
 class Design(msgspec.Struct, frozen=True):
@@ -118,6 +155,22 @@ class Design(msgspec.Struct, frozen=True):
     response: Response
     predictors: tuple[Predictor, ...]
     compositions: tuple[Coordinates, ...] = ()
+    survey: Survey | None = None
+
+    @property
+    def groupings(self) -> list[tuple[str, ...]]:
+        """The ids of each grouping factor."""
+        return list(dict.fromkeys(g.ids for p in self.predictors for g in p.groupings))
+
+    @property
+    def coordinate_words(self) -> dict[str, str]:
+        """Each coordinate column's keyword: 'bilr' for 'bilr2'."""
+        return {
+            name: word
+            for recipe in self.compositions
+            for word, names in recipe.keywords().items()
+            for name in names
+        }
 
     @property
     def variables(self) -> set[str]:

@@ -7,8 +7,9 @@ from math import prod
 import msgspec
 import numpy as np
 from scipy.interpolate import BSpline, CubicSpline
+from scipy.spatial.distance import cdist
 
-from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.arrays import Array, blocks
 from multilevelcoda_pymc.data.frames import labelled
 from multilevelcoda_pymc.errors import DataError, listing
 from multilevelcoda_pymc.formula.expressions import Columns, evaluate, numeric
@@ -93,6 +94,26 @@ class Wiggles(_Encoding, frozen=True):
         return _unstacked(values)
 
 
+class Radial(_Encoding, frozen=True):
+    """Curves of several coordinates, from cubed distances to knots, with no favoured direction."""
+
+    centre: tuple[float, ...]
+    whitener: Matrix  # (inputs, dimensions): to coordinates in which the data are a sphere
+    knots: Matrix  # (knots, dimensions)
+    heights: Matrix  # (knots, columns)
+    planes: Matrix  # (1 + dimensions, columns)
+
+    def encode(self, columns: Columns) -> list[Array]:
+        inputs = np.stack(np.broadcast_arrays(*self.values(columns)), axis=-1)
+        points = (inputs.reshape(-1, len(self.centre)) - self.centre) @ np.array(self.whitener)
+        knots, heights, planes = map(np.array, (self.knots, self.heights, self.planes))
+        values = planes[0] + points @ planes[1:]
+        for rows in blocks(len(points), len(knots), 2**16):
+            distances = cdist(points[rows], knots)
+            values[rows] += (distances * distances * distances) @ heights
+        return _unstacked(values.reshape(*inputs.shape[:-1], -1))
+
+
 class Shares(_Encoding, frozen=True):
     """Covariates closed to sum to one. Their coefficients sum to zero."""
 
@@ -106,7 +127,7 @@ class Shares(_Encoding, frozen=True):
         return [amount / np.where(valid, whole, np.nan) for amount in amounts]
 
 
-type Encoding = Numeric | Indicators | Polynomial | Spline | Wiggles | Shares
+type Encoding = Numeric | Indicators | Polynomial | Spline | Wiggles | Radial | Shares
 
 
 def level_codes(node: Node, columns: Columns, levels: tuple[str, ...]) -> Array:

@@ -30,6 +30,10 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": np.greater_equal,
     "==": np.equal,
     "!=": np.not_equal,
+    "&": np.logical_and,
+    "and": np.logical_and,
+    "|": np.logical_or,
+    "or": np.logical_or,
 }
 _STANDARDISERS = ("center", "scale", "standardize")
 _WHOLE_TERMS = ("C", "factor", "poly", "bs", "s", "shares", "offset")

@@ -9,7 +9,7 @@ from scipy.interpolate import CubicSpline
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.frames import labelled
-from multilevelcoda_pymc.data.parts import shared_total
+from multilevelcoda_pymc.data.totals import usual_total
 from multilevelcoda_pymc.errors import listing, nearest
 from multilevelcoda_pymc.formula.encodings import (
     Encoding,
@@ -29,6 +29,7 @@ from multilevelcoda_pymc.formula.expressions import (
     numeric,
     whole_number,
 )
+from multilevelcoda_pymc.formula.radial import radial_basis
 from multilevelcoda_pymc.formula.syntax import MisplacedError, Node
 from multilevelcoda_pymc.formula.terms import check_term_count
 
@@ -42,7 +43,10 @@ def learn(node: Node, columns: Columns) -> Encoding:
     if node.calls("poly"):
         return _polynomial(node, columns, **node.arguments("x", "degree", required=2))
     if node.calls("bs"):
-        return _spline(node, columns, **node.arguments("x", "df", "degree", required=2))
+        bound = node.arguments("x", "df", "degree", required=2)
+        if bound["x"].kind == "list":
+            return _surface(node, columns, **bound)
+        return _spline(node, columns, **bound)
     if node.calls("shares"):
         return _shares(node, columns)
     fixed = frozen(node, columns)
@@ -54,12 +58,17 @@ def learn(node: Node, columns: Columns) -> Encoding:
     return Numeric((fixed,), (str(node),))
 
 
-def wiggles(call: Node, x: Node, knot_count: Node | None, columns: Columns) -> Wiggles:
+def wiggles(call: Node, x: Node, knot_count: Node | None, columns: Columns) -> Encoding:
     """A smooth's penalised basis, scaled so that its coefficients share one normal prior."""
+    size = whole_number(knot_count, 3, 100) if knot_count else _SMOOTH_KNOTS
+    if x.kind == "list":
+        inputs = tuple(frozen(node, columns) for node in x.args)
+        level = np.array([_finite(node, columns, distinct=3) for node in inputs])
+        return radial_basis(f"s({x.text or x})", inputs, level, size - 2, penalised=True)
     x = frozen(x, columns)
     values = _finite(x, columns, distinct=3)
     distinct = np.unique(values)
-    count = min(whole_number(knot_count, 3, 100) if knot_count else _SMOOTH_KNOTS, len(distinct))
+    count = min(size, len(distinct))
     knots = np.quantile(distinct, np.linspace(0, 1, count))
     spline = CubicSpline(knots, np.eye(count), bc_type="natural")
     # The second derivative is linear between knots, so Simpson's rule gives ∫f″² exactly.
@@ -127,11 +136,23 @@ def _spline(call: Node, columns: Columns, x: Node, df: Node, degree: Node | None
     return Spline((x,), labels, order, tuple(np.pad(breaks, order, mode="edge").tolist()))
 
 
+def _surface(
+    call: Node, columns: Columns, x: Node, df: Node, degree: Node | None = None
+) -> Encoding:
+    """`bs` of a whole level: `df` unpenalised columns for each coordinate."""
+    if degree and whole_number(degree, 1, 5) != 3:
+        raise MisplacedError(degree.start, f"A spline of all of {x.text} is cubic. Drop degree.")
+    count = whole_number(df, 2, 100)
+    inputs = tuple(frozen(node, columns) for node in x.args)
+    points = np.array([_finite(node, columns, distinct=count + 1) for node in inputs])
+    return radial_basis(f"{call.text}({x.text or x}, df={count})", inputs, points, count - 1, False)
+
+
 def _shares(call: Node, columns: Columns) -> Shares:
     names = {arg.text for arg in call.args if arg.kind == "name"}
     if not 2 <= len(names) == len(call.args):
         raise MisplacedError(call.start, "List two or more different columns: shares(a, b, c).")
-    total = shared_total(np.array([numeric(arg, columns) for arg in call.args]).T) or 1.0
+    total = usual_total(np.array([numeric(arg, columns) for arg in call.args]).T) or 1.0
     return Shares(call.args, tuple(f"shares[{arg.text}]" for arg in call.args), total)
 
 

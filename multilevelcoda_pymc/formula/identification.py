@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
 from multilevelcoda_pymc.arrays import Array, blocks
 from multilevelcoda_pymc.errors import FormulaError, listing
-from multilevelcoda_pymc.formula.design import Predictor, Term, labels_of
+from multilevelcoda_pymc.formula.design import Predictor, Term
 from multilevelcoda_pymc.formula.encodings import Numeric, Shares
+from multilevelcoda_pymc.formula.syntax import Node
 from multilevelcoda_pymc.simplex.partitions import basis, pivot_partition
 
 _DEPENDENT = 1e-7  # a column's part that the others cannot explain, relative to its spread
@@ -22,33 +24,62 @@ _SUM_NOISE = 0.4  # and the largest spread of the sum, beside each column's own
 class FreeColumns:
     """The fixed columns as they are fitted: centred, and with shares constrained."""
 
-    to_reported: Array  # (reported, free): reported coefficients = this @ free ones
-    spreads: Array  # each free column's SD given all the others
+    constraint: Array  # (reported, free)
+    centring: Array  # (free, free), triangular
     terms: list[Term]  # the term of each free column
     labels: list[str]
+    means: Array  # of the constrained columns, before centring
+    root: Array  # of their cross-products
+    typical_root: Array  # the same, with outlying rows weighted down
+
+    @cached_property
+    def to_reported(self) -> Array:
+        """Reported coefficients = this @ free ones."""
+        return self.constraint @ self.centring
+
+    @cached_property
+    def spreads(self) -> Array:
+        """Each free column's SD given all the others: over all rows, then over typical ones."""
+        roots = (self.root, self.typical_root)
+        return np.array([_partial_spreads(root @ self.centring) for root in roots])
 
 
-def free_columns(predictor: Predictor, x: Array, weights: Array) -> FreeColumns:
+def free_columns(predictor: Predictor, x: Array, weights: Array, typical: Array) -> FreeColumns:
     """Check the fixed columns `x`, (columns, rows), and describe how to fit them."""
-    terms = predictor.terms
-    constraints = [_constraint(term, predictor) for term in terms]
-    to_reported = block_diag(*constraints) if terms else np.zeros((0, 0))
-    owners = [t for t, c in zip(terms, constraints, strict=True) for _ in range(c.shape[1])]
+    constraint, owners, labels = constrained(predictor.terms, predictor.has_intercept)
+    means = x @ weights / weights.sum()
+    centring = np.eye(len(owners))
+    if predictor.has_intercept:
+        _refuse_constant_sums(predictor.terms, x)
+        centring[0, 1:] = -means @ constraint[:, 1:]
+    root = triangular_factor(x, weights / weights.sum()) @ constraint
+    centred = root @ centring
+    sizes = np.abs(means) @ np.abs(constraint @ centring)
+    _refuse_dependence(_triangle(centred), np.linalg.norm(centred, axis=0) + 1e-5 * sizes, labels)
+    if predictor.origins is not None:
+        centring = origin_matrix(predictor, len(owners))
+    typical_root = triangular_factor(x, typical / typical.sum()) @ constraint
+    return FreeColumns(constraint, centring, owners, labels, means @ constraint, root, typical_root)
+
+
+def origin_matrix(predictor: Predictor, size: int) -> Array:
+    """A predictor's frozen centring."""
+    matrix = np.eye(size)
+    for row, column, value in predictor.origins or ():
+        matrix[row, column] = value
+    return matrix
+
+
+def constrained(terms: Sequence[Term], has_intercept: bool) -> tuple[Array, list[Term], list[str]]:
+    """The (reported, free) matrix that makes shares sum to zero; free columns' terms and labels."""
+    pieces = [_constraint(term, has_intercept) for term in terms]
+    owners = [t for t, c in zip(terms, pieces, strict=True) for _ in range(c.shape[1])]
     labels = [
         label if c.shape[0] == c.shape[1] else term.name
-        for term, c in zip(terms, constraints, strict=True)
+        for term, c in zip(terms, pieces, strict=True)
         for label in term.labels[: c.shape[1]]
     ]
-    means = x @ weights / weights.sum()
-    if predictor.has_intercept:
-        _refuse_constant_sums(terms, x)
-        to_reported[0, 1:] = -means @ to_reported[:, 1:]
-    root = triangular_factor(x, weights / weights.sum()) @ to_reported
-    triangle = np.linalg.qr(np.vstack([root, np.zeros((len(owners),) * 2)]), mode="r")
-    sizes = np.abs(means) @ np.abs(to_reported)
-    _refuse_dependence(triangle, np.linalg.norm(root, axis=0) + 1e-5 * sizes, labels)
-    spreads = 1 / np.linalg.norm(solve_triangular(triangle, np.eye(len(owners))), axis=1)
-    return FreeColumns(to_reported, spreads, owners, labels)
+    return block_diag(*pieces), owners, labels
 
 
 def triangular_factor(x: Array, weights: Array) -> Array:
@@ -60,9 +91,17 @@ def triangular_factor(x: Array, weights: Array) -> Array:
     return factor
 
 
-def _constraint(term: Term, predictor: Predictor) -> Array:
+def _triangle(root: Array) -> Array:
+    return np.linalg.qr(np.vstack([root, np.zeros((root.shape[1],) * 2)]), mode="r")
+
+
+def _partial_spreads(root: Array) -> Array:
+    return 1 / np.linalg.norm(solve_triangular(_triangle(root), np.eye(root.shape[1])), axis=1)
+
+
+def _constraint(term: Term, has_intercept: bool) -> Array:
     # Shares add up to the intercept. Without one, their plain term takes its place.
-    carries_level = not predictor.has_intercept and len(term.factors) == 1
+    carries_level = not has_intercept and len(term.factors) == 1
     pieces = [
         basis(pivot_partition(len(factor.labels)))
         if isinstance(factor, Shares) and not carries_level
@@ -94,19 +133,19 @@ def _refuse_dependence(triangle: Array, sizes: Array, labels: Sequence[str]) -> 
 
 def _refuse_constant_sums(terms: Sequence[Term], x: Array) -> None:
     """Find non-negative columns with a common total, even where rounding blurs it."""
-    plain = {
-        t.labels[0] for t in terms if len(t.factors) == 1 and isinstance(t.factors[0], Numeric)
-    }
-    labels = labels_of(terms)
-    chosen = [
-        k
-        for k, name in enumerate(labels)
-        if name in plain and x[k].min() >= 0 and not np.isin(x[k], (0, 1)).all()
-    ]
-    if len(chosen) < 2 or x.shape[1] < len(chosen) + 10:
+    starts = np.cumsum([0, *(len(term.labels) for term in terms)])
+    sample = x[:, :: max(1, x.shape[1] // 5000)]  # A sample of rows is enough.
+    amounts: dict[str, Array] = {}
+    for term, k in zip(terms, starts, strict=False):
+        if len(term.factors) == 1 and isinstance(term.factors[0], Numeric):
+            node, column = _unstandardised(term.factors[0].inputs[0], sample[k])
+            if column.min() >= -1e-9 * column.max() and not np.isin(column.round(9), (0, 1)).all():
+                amounts[str(node)] = column
+    if len(amounts) < 2 or x.shape[1] < len(amounts) + 10:
         return
-    values = x[chosen][:, :: max(1, x.shape[1] // 5000)]  # A sample of rows is enough.
-    gaps = [np.diff(np.unique(own.round(12))) for own in values]
+    labels = list(amounts)
+    values = np.array(list(amounts.values()))
+    gaps = [np.diff(np.unique(own.round(10))) for own in values]
     if min(map(len, gaps)) == 0:
         return
     steps = np.array([own.min() for own in gaps])  # What each column was rounded to.
@@ -121,9 +160,19 @@ def _refuse_constant_sums(terms: Sequence[Term], x: Array) -> None:
             close = np.abs(sums - total) <= tolerance
             steady = close.mean() >= 1 - _EXCEPTIONS and total > 0
             if steady and sums[close].std() <= _SUM_NOISE * np.median(spreads[members]):
-                names = [labels[chosen[k]] for k in members]
+                names = [labels[k] for k in members]
                 raise FormulaError(
                     f"{listing(names, 20)} sum to {total:.4g} in (nearly) every row, so their "
                     "effects cannot be told apart from the intercept. Write "
                     f"shares({', '.join(names)}) instead, or use log-ratios with mc.complr."
                 )
+
+
+def _unstandardised(node: Node, values: Array) -> tuple[Node, Array]:
+    """What a frozen `scale` or `center` was applied to, and its values."""
+    match node:
+        case Node("operator", "/", (Node("sum", _, (inner, Node("number", shift))), spread)) if (
+            spread.kind == "number"
+        ):
+            return inner, values * float(spread.text) - float(shift)
+    return node, values

@@ -8,13 +8,15 @@ from math import prod
 from msgspec.structs import replace
 
 from multilevelcoda_pymc.formula.design import UNCORRELATED, Grouping, Predictor, Term, labels_of
-from multilevelcoda_pymc.formula.encodings import Encoding, Indicators
+from multilevelcoda_pymc.formula.encodings import Encoding, Indicators, Shares
 from multilevelcoda_pymc.formula.expressions import Columns, frozen
 from multilevelcoda_pymc.formula.factors import learn, wiggles
 from multilevelcoda_pymc.formula.syntax import MisplacedError, Node
 from multilevelcoda_pymc.formula.terms import Bar, Product, Side, check_term_count
 
 MAX_GROUP_EFFECTS = 60
+_CURVE_OPTIONS = {"poly": ("degree",), "s": ("by", "k"), "bs": ("df", "degree")}
+_LINEAR = ("I", "center", "scale", "standardize")
 
 # Which categorical factors of a term appear, and for each whether all its levels are coded.
 type _Coding = dict[str, bool]
@@ -44,8 +46,9 @@ class PredictorBuilder:
             outcomes,
             self._coded(named, side.intercept),
             tuple(smooths),
-            self._groupings(side.bars, len(outcomes)),
+            self._groupings([bar for bar in side.bars if not bar.is_empty], len(outcomes)),
             tuple(frozen(node, self.columns) for node in side.offsets),
+            ungrouped=tuple(bar.ids for bar in side.bars if bar.is_empty),
         )
 
     def _per_level(self, terms: list[Product]) -> list[Product]:
@@ -72,13 +75,35 @@ class PredictorBuilder:
             _renamed(factor, dict(zip(words, names, strict=True)))
             for names in zip(*(self.keywords[word] for word in words), strict=True)
         ]
-        if options and factor.calls("poly"):
-            # One polynomial in all coordinates, so that it does not depend on the partition.
-            bound = factor.arguments("x", "degree", required=2)
-            inputs = tuple(option.arguments("x", "degree")["x"] for option in options)
-            together = Node("list", str(bound["x"]), inputs, factor.start)
-            return [replace(factor, args=(together, bound["degree"]))]
-        return options or [factor]
+        if len(options) < 2:
+            return options or [factor]
+        if factor.calls("poly", "s", "bs") and self._degree(_curve_input(factor)) == 1:
+            # One curve in all coordinates, so that it does not depend on the partition.
+            inputs = tuple(map(_curve_input, options))
+            together = Node("list", str(_curve_input(factor)), inputs, factor.start)
+            return [factor.rewritten(lambda n: together if n == _curve_input(factor) else n)]
+        if str(factor) in (f"I({words[0]}**2)", f"I({words[0]}^2)"):
+            names = [Node("name", name, (), factor.start) for name in self.keywords[words[0]]]
+            products = (Node("operator", "*", pair) for pair in combinations(names, 2))
+            return [*options, *(replace(factor, args=(node,)) for node in products)]
+        if self._degree(factor) > 1:
+            raise MisplacedError(
+                factor.start,
+                f"{factor} bends each coordinate on its own, so its results would depend on the "
+                f"order of the parts. Write poly({words[0]}, 2) or s({words[0]}), or name single "
+                f"coordinates: {options[0]}.",
+            )
+        return options
+
+    def _degree(self, node: Node) -> int:
+        """0 without whole levels, 1 if linear in them, and more otherwise."""
+        if node.kind == "name":
+            return int(node.text in self.keywords)
+        degrees = [self._degree(arg) for arg in node.args]
+        if node.kind == "operator" and node.text in ("*", "/"):
+            return degrees[0] + degrees[1] * (1 if node.text == "*" else 2)
+        is_linear = node.kind in ("sum", "negate", "paren", "keyword") or node.calls(*_LINEAR)
+        return max(degrees, default=0) * (1 if is_linear else 2)
 
     def _encoding(self, factor: Node) -> Encoding:
         if str(factor) not in self._learnt:
@@ -89,16 +114,21 @@ class PredictorBuilder:
         bound = call.arguments("x", "by", "k")
         x, by = bound["x"], bound.get("by")
         basis = wiggles(Node("call", "s", (x,)), x, bound.get("k"), self.columns)
-        x = Node("call", "center", (x,), x.start)  # The whole smooth then averages zero.
+        # With its straight part centred, the whole smooth averages zero.
+        lines = [
+            Node("call", "center", (node,), x.start)
+            for node in (x.args if x.kind == "list" else (x,))
+        ]
         if by is None:
-            return [(name, (x,))], [Term(name, (basis,))]
+            return [(name, (line,)) for line in lines], [Term(name, (basis,))]
         multiplier = self._encoding(by)
         multipliers = [multiplier]
         if isinstance(multiplier, Indicators):
             multipliers = [_with_levels(multiplier, slice(k, k + 1)) for k in multiplier.coded]
         elif len(multiplier.labels) > 1:
             raise MisplacedError(by.start, "by= takes one numeric or categorical column.")
-        return [(str(by), (by,)), (name, (x, by))], [Term(name, (basis, m)) for m in multipliers]
+        straight: list[tuple[str, Product]] = [(name, (line, by)) for line in lines]
+        return [(str(by), (by,)), *straight], [Term(name, (basis, m)) for m in multipliers]
 
     def _coded(self, named: list[tuple[str, Product]], intercept: bool) -> tuple[Term, ...]:
         """Terms whose categories span only what earlier terms have not."""
@@ -129,6 +159,9 @@ class PredictorBuilder:
                 for one in self._per_coordinate(t)
             ]
             terms = self._coded(named, bar.effects.intercept)
+            if not bar.correlated and any(isinstance(f, Shares) for t in terms for f in t.factors):
+                message = "The slopes of shares sum to zero, so they are correlated. Use one bar."
+                raise MisplacedError(bar.start, message)
             sets = (number if bar.correlated else UNCORRELATED,) * len(labels_of(terms))
             earlier = merged.get(frozenset(bar.ids), Grouping(bar.ids, (), ()))
             grouping = Grouping(earlier.ids, earlier.terms + terms, earlier.sets + sets)
@@ -144,6 +177,11 @@ class PredictorBuilder:
                 raise MisplacedError(bar.start, message)
             merged[frozenset(bar.ids)] = grouping
         return tuple(merged.values())
+
+
+def _curve_input(call: Node) -> Node:
+    """The x of `poly`, `s` or `bs`."""
+    return call.arguments("x", *_CURVE_OPTIONS[call.text])["x"]
 
 
 def _codings(encodings: dict[str, Encoding], spanned: set[frozenset[str]]) -> list[_Coding]:

@@ -116,7 +116,8 @@ def read_weights(response: Response, frame: pd.DataFrame) -> Array:
     weights = np.broadcast_to(numeric(response.weights, columns_of(frame)), len(frame))
     problem = f"The weight {response.weights}"
     bad = ~(np.isfinite(weights) & (weights > 0))
-    refuse_rows(frame, bad, f"{problem} is not above zero", "Remove those rows.")
+    remedy = f'Leave those rows out with subset="{response.weights} > 0".'
+    refuse_rows(frame, bad, f"{problem} is not above zero", remedy)
     if not response.frequency_weights:
         return weights / weights.mean()
     remedy = "Frequency weights count repeats; pass survey weights as weights=."
@@ -147,10 +148,22 @@ def _censoring(response: Response, frame: pd.DataFrame, columns: Columns) -> Arr
         return np.zeros(len(frame), dtype=int)
     allowed = CENSORING if response.upper else CENSORING[:3]
     if not set(observed_levels(response.status, columns)) <= set(allowed):
-        # R's Surv and brms's cens read 0 and 1 in opposite ways, so neither is guessed.
         raise DataError(
-            f"The status {response.status} must hold only {listing(allowed)}. For a column that "
-            f"is 1 when the event was seen, write censored({response.name}, "
-            f"event={response.status}); for intervals, censored(lower, upper, status)."
+            f"The status {response.status} must hold only {listing(allowed)}. {_advice(response)}"
         )
     return level_codes(response.status, columns, CENSORING)
+
+
+def _advice(response: Response) -> str:
+    if response.upper:
+        return (
+            "With three arguments, censored gives the ends of an interval in which the event lay. "
+            "It is not R's Surv(start, stop, event): delayed entry cannot be fitted. If follow-up "
+            f"began at {response.name}, write censored(I({response.upper} - {response.name}), "
+            f"event={response.status}) for the time since then."
+        )
+    # R's Surv and brms's cens read 0 and 1 in opposite ways, so neither is guessed.
+    return (
+        "For a column that is 1 when the event was seen, write "
+        f"censored({response.name}, event={response.status})."
+    )

@@ -18,9 +18,9 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_BINDING = {"|": 1, "||": 1, **dict.fromkeys(_COMPARISONS, 2), "+": 3, "-": 3, "*": 4, "/": 4}
-_BINDING |= {":": 5, "**": 7, "^": 7}
-_NEGATION = 6
+_BINDING = {"|": 1, "||": 1, "or": 1, "&": 2, "and": 2, **dict.fromkeys(_COMPARISONS, 3)}
+_BINDING |= {"+": 4, "-": 4, "*": 5, "/": 5, ":": 6, "**": 8, "^": 8}
+_NEGATION = 7
 
 
 class Node(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -112,9 +112,21 @@ def quoted(name: str) -> str:
 
 def parse(formula: str) -> list[tuple[Node, Node]]:
     """The left and right side of each formula in the text. Semicolons separate formulas."""
-    if len(formula) > MAX_LENGTH:
-        raise FormulaError(f"The formula is over {MAX_LENGTH:,} characters long. Shorten it.")
     return _Parser(formula).formulas()
+
+
+def main_formula_end(formula: str) -> int:
+    """Where the first of the text's formulas ends."""
+    ends = (found.start() for found in _TOKEN.finditer(formula) if found.group() == ";")
+    return next(ends, len(formula))
+
+
+def parse_expression(text: str) -> Node:
+    """One expression on its own, such as 'Age >= 65'."""
+    parser = _Parser(text)
+    node = parser.expression(0, 0)
+    parser.finish()
+    return node
 
 
 class _Token(NamedTuple):
@@ -125,6 +137,8 @@ class _Token(NamedTuple):
 
 class _Parser:
     def __init__(self, formula: str) -> None:
+        if len(formula) > MAX_LENGTH:
+            raise FormulaError(f"The formula is over {MAX_LENGTH:,} characters long. Shorten it.")
         found = _TOKEN.finditer(formula)
         tokens = [_Token(str(m.lastgroup), m.group(), m.start()) for m in found]
         self.tokens = [_Token("end", "", len(formula)), *reversed(tokens)]
@@ -135,9 +149,12 @@ class _Parser:
             left = self.expression(0, 0)
             self.expect("~", "Expected '~' here, as in 'y ~ x'.")
             sides.append((left, self.expression(0, 0)))
+        self.finish()
+        return sides
+
+    def finish(self) -> None:
         if self.next.kind != "end":
             raise self.unexpected(f"Unexpected {self.next.text!r}.")
-        return sides
 
     @property
     def next(self) -> _Token:

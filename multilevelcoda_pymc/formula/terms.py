@@ -31,6 +31,11 @@ class Bar:
     correlated: bool
     start: int
 
+    @property
+    def is_empty(self) -> bool:
+        """`(0 | ids)` says that there are no group effects, on purpose."""
+        return not (self.effects.intercept or self.effects.terms)
+
 
 def expand(node: Node) -> Side:
     """Sort a right-hand side into its intercept, terms, offsets and bar terms."""
@@ -56,7 +61,7 @@ def _is_bar(node: Node) -> bool:
 
 def _bars(bar: Node) -> list[Bar]:
     effects, groupings = expand(bar.args[0]), _products(bar.args[1])
-    if effects.bars or effects.offsets or not (effects.intercept or effects.terms):
+    if effects.bars or effects.offsets:
         raise MisplacedError(bar.start, "Put 1 or some predictors before the bar: (1 + x | ID).")
     for factor in (factor for grouping in groupings for factor in grouping):
         if factor.kind != "name":

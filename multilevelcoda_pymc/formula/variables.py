@@ -8,9 +8,11 @@ import pandas as pd
 
 from multilevelcoda_pymc.data.frames import column, labelled, numbers
 from multilevelcoda_pymc.errors import DataError, listing, row_listing
+from multilevelcoda_pymc.formula.syntax import quoted
 
-# Text with more distinct numbers than this is a numeric column gone wrong, not a factor.
-_NUMBERS_IN_A_FACTOR = 10
+_NUMBERS_IN_A_FACTOR = 10  # Text with more distinct numbers is a numeric column gone wrong.
+_NUMBERS_IN_A_SCALE = 5
+_STRAY = 0.05  # of the rows
 
 
 def typed_frame(
@@ -34,21 +36,42 @@ def columns_of(frame: pd.DataFrame) -> dict[str, Any]:
 
 def _typed(frame: pd.DataFrame, name: str, is_factor: bool) -> Any:
     values = column(frame, name)
-    if values.dtype == object:
-        inferred = pd.api.types.infer_dtype(values)
+    if values.dtype.kind == "O" and values.dtype != "category" and values.dtype != "str":
+        inferred = pd.api.types.infer_dtype(values.dropna().astype(object))
         if inferred in ("integer", "floating", "mixed-integer-float", "decimal"):
             return numbers(frame, name)
+        if inferred == "date" and not is_factor:  # Refused as any other date is.
+            return numbers(frame[[name]].astype(object).astype("datetime64[s]"), name)
     if values.dtype.kind in "iuf" or (values.dtype.kind in "mMc" and not is_factor):
         return numbers(frame, name)
     labels = labelled(values, sort=True)
     if not is_factor and values.dtype != "category":
-        is_number = pd.to_numeric(labels.categories.str.replace(",", "."), errors="coerce").notna()
-        if is_number.sum() > max(_NUMBERS_IN_A_FACTOR, len(is_number) / 2):
-            words = labels.categories[~is_number]
-            rows = row_listing(frame.index[np.asarray(labels.isin(words))])
-            cause = f"because of {listing(words, 3)} in {rows}" if len(words) else "throughout"
-            raise DataError(
-                f"Column {name!r} holds numbers stored as text, {cause}. Convert it with "
-                f"pandas.to_numeric, or write C({name}) if they are categories."
-            )
+        _refuse_numbers_as_text(frame, name, labels)
     return labels
+
+
+def _refuse_numbers_as_text(frame: pd.DataFrame, name: str, labels: pd.Categorical) -> None:
+    texts = labels.categories.str.normalize("NFKC").str.replace(",", ".")
+    is_number = np.asarray(pd.to_numeric(texts, errors="coerce").notna())
+    count = is_number.sum()
+    words = labels.categories[~is_number]
+    is_word = np.asarray(labels.isin(words))
+    # '4+' beside 1, 2 and 3 is a category. 'refused' is not, and nor is a rare '1O'.
+    is_band = (
+        len(words) and words.str.fullmatch(r"[<>≤≥=]*\s*[\d.]+\s*(\+|[-–]\s*[\d.]+|or .*)?").all()
+    )
+    is_stray = (count >= _NUMBERS_IN_A_SCALE and count > len(words)) or (
+        count >= 2 and is_word.mean() <= _STRAY
+    )
+    if count > max(_NUMBERS_IN_A_FACTOR, len(is_number) / 2) or (
+        len(words) and is_stray and not is_band
+    ):
+        rows = row_listing(frame.index[is_word])
+        cause = f"because of {listing(words, 3)} in {rows}" if len(words) else "throughout"
+        remedy = (
+            "Correct or blank those cells" if len(words) else "Convert it with pandas.to_numeric"
+        )
+        raise DataError(
+            f"Column {name!r} holds numbers stored as text, {cause}. {remedy}, or write "
+            f"C({quoted(name)}) if they are categories."
+        )

@@ -26,9 +26,9 @@ from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 
-from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.model.batched import helper
-from multilevelcoda_pymc.model.ops import KernelOp, kernel_fingerprint
+from multilevelcoda_pymc.arrays import Array, shared_by_threads
+from multilevelcoda_pymc.model.batched import SOURCE_DIGEST, helper
+from multilevelcoda_pymc.model.ops import KernelOp
 
 MAX_INLINED_ARGUMENTS = 30  # Python passes more as a tuple, which Numba cannot inline.
 
@@ -54,6 +54,7 @@ def store(values: Array, address: int) -> int:
     return address + 8 * values.size
 
 
+@shared_by_threads
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Compiling makes millions of objects, and Python's cycle collector keeps rescanning them."""
@@ -114,7 +115,7 @@ def compile_callback(
     """
     versions = (pytensor.__version__, pm.__version__, pytensor.config.numba__fastmath)
     modules = (sys.modules[__name__], sys.modules[build.__module__])
-    ours = [kernel_fingerprint(), *(inspect.getsource(module) for module in modules)]
+    ours = [SOURCE_DIGEST, *(inspect.getsource(module) for module in modules)]
     key = hashlib.sha256(
         repr((source, fingerprint(*variables), versions, ours)).encode()
     ).hexdigest()
@@ -155,9 +156,8 @@ def callback(words):
 """
 
     def build() -> tuple[list[Any], list[Any]]:
-        return inputs, [
-            rewrite_graph(output, include=["local_check_parameter_to_ninf_switch"], clone=True)
-        ]
+        rewrites = ["canonicalize", "local_check_parameter_to_ninf_switch"]
+        return inputs, [rewrite_graph(output, include=rewrites, clone=True)]
 
     callback = compile_callback(source, numba.int64(numba.int64), (inputs, [output]), build, {})
 

@@ -12,6 +12,7 @@ from pytensor.graph import rewrite_graph
 from pytensor.graph.traversal import graph_inputs
 
 from multilevelcoda_pymc.arrays import Array, blocks, threaded
+from multilevelcoda_pymc.graphs import building_graphs
 from multilevelcoda_pymc.inference.compiler import (
     MAX_INLINED_ARGUMENTS,
     compile_callback,
@@ -82,7 +83,8 @@ class Density:
         for index, offset in graph.offsets.items():
             shape = offset.get_value(borrow=True).shape
             self.shapes |= {f"eta{index}": shape, f"score{index}": shape}
-        self.callback, self._data = self._compile()
+        with building_graphs():
+            self.callback, self._data = self._compile()
         self._call = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(self.callback.address)
 
     def arrays(self) -> list[Array]:
@@ -94,6 +96,18 @@ class Density:
             *(v.get_value(borrow=True) for v in self._data),
         ]
         return [np.ascontiguousarray(array) for array in values]
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that brings back the present coordinates."""
+        shift, matrix = self.shift.copy(), self.matrix.copy()
+        values = [variable.get_value(borrow=True) for variable in self._data]
+
+        def restore() -> None:
+            self.shift, self.matrix = shift.copy(), matrix.copy()
+            for variable, value in zip(self._data, values, strict=True):
+                variable.set_value(value, borrow=True)
+
+        return restore
 
     def table(self, arrays: list[Array]) -> Array:
         """A table that asks for no outputs."""

@@ -11,6 +11,9 @@ import pymc as pm
 import xarray as xr
 
 from multilevelcoda_pymc.arrays import Seed
+from multilevelcoda_pymc.errors import FileError, listing
+from multilevelcoda_pymc.families.family import Family
+from multilevelcoda_pymc.families.fingerprint import fingerprint
 from multilevelcoda_pymc.inference.posterior import Draws
 from multilevelcoda_pymc.inference.recovery import with_group_effects
 from multilevelcoda_pymc.inference.specification import Specification
@@ -29,6 +32,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+UNADJUSTED = "unadjusted_posterior"  # the sampler's own draws, where a survey design moved them
+_FEWEST_DEGREES = 3  # Below this, a t distribution has no variance.
+
+
 class Fit:
     """A fitted model, made by `fit` or `load`.
 
@@ -41,9 +48,10 @@ class Fit:
         data: pd.DataFrame,
         idata: xr.DataTree,
         problem: Problem | None = None,
+        family: Family | None = None,
     ) -> None:
         self.spec, self.data, self.idata = spec, data, idata
-        self.layout = problem.layout if problem else spec.layout()
+        self.layout = problem.layout if problem else spec.layout(family)
         if problem:
             self.problem = problem
 
@@ -73,15 +81,46 @@ class Fit:
     def arrays(self, group: str = "posterior") -> Draws:
         return Draws(self.layout, self.idata[group].to_dataset())
 
+    @cached_property
+    def unadjusted(self) -> Draws:
+        """The draws as they were sampled. Only those are a posterior, as likelihoods need."""
+        sampled = with_group_effects(self.problem, self._sampled, self.spec.settings.seed)
+        return Draws(self.layout, sampled)
+
+    @property
+    def _sampled(self) -> xr.Dataset:
+        return self.idata[UNADJUSTED if UNADJUSTED in self.idata else "posterior"].to_dataset()
+
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """A row per parameter: mean, SD, equal-tailed interval, R-hat and effective sizes."""
         draws = self.draws
         table = describe(draws.to_numpy().reshape(-1, draws.sizes["parameter"]).T, ci_prob)
         return pd.DataFrame(table, draws.indexes["parameter"]).join(self._diagnostics)
 
-    def problems(self) -> list[str]:
-        """The convergence checks that failed, each with what to do."""
+    def convergence_problems(self) -> list[str]:
         return convergence_problems(self._diagnostics, self.idata["sample_stats"].to_dataset())
+
+    def problems(self) -> list[str]:
+        """Failed convergence checks and other reasons to doubt the fit, each with what to do."""
+        design = self.spec.design
+        found = self.convergence_problems()
+        if self.spec.separated:
+            found.append(
+                f"Separation: {listing(self.spec.separated, 5)} can predict some rows perfectly, "
+                "so only the priors limit the size of those coefficients. Merge rare categories, "
+                "or drop the term."
+            )
+        if design.survey is None and design.response.has_survey_weights:
+            found.append(
+                "This weighted fit was saved by version 0.1, whose intervals ignore the survey "
+                "design and are too narrow. Refit it to adjust them."
+            )
+        if design.survey and design.survey.degrees_of_freedom < _FEWEST_DEGREES:
+            found.append(
+                f"The design has only {design.survey.degrees_of_freedom} degrees of freedom, so "
+                "means and SDs are unstable. Pass psu= the units that were sampled."
+            )
+        return found
 
     def plot(self, ci_prob: float = 0.95) -> "Figure":
         """A forest plot of the parameters."""
@@ -127,7 +166,7 @@ class Fit:
     @cached_property
     def _diagnostics(self) -> pd.DataFrame:
         # Imputations differ on purpose, so each is checked on its own.
-        draws = self.draws
+        draws = parameter_draws(self._sampled)
         runs = np.split(np.arange(draws.sizes["chain"]), self.spec.imputations)
         tables = np.array([diagnostics(draws[chains]) for chains in runs])
         combined = {
@@ -147,6 +186,8 @@ class Fit:
         """Lines on the formula, family, data and draws, then any convergence problems."""
         spec, sizes = self.spec, self.idata["posterior"].sizes
         rows = f"{len(self.data):,} rows"
+        if spec.subset:
+            rows += f" with {spec.subset}"
         if spec.dropped_rows:
             rows += f" ({spec.dropped_rows:,} dropped for missing values)"
         for block in self.layout.blocks:
@@ -156,8 +197,10 @@ class Fit:
             f"Formula: {self.formula}",
             f"Family:  {spec.family} ({spec.link} link)",
             f"Data:    {rows}",
-            f"Draws:   {sizes['chain']} chains × {sizes['draw']:,}; 95% intervals",
+            f"Draws:   {sizes['chain']} chains of {sizes['draw']:,}; 95% intervals",
         ]
+        if survey := spec.design.survey:
+            lines.append(f"Design:  adjusted for {survey}")
         if spec.imputations > 1:
             lines.append(f"Pooled:  {spec.imputations} imputations")
         return [*lines, *(f"Warning: {problem}" for problem in self.problems())]
@@ -166,6 +209,13 @@ class Fit:
 def load(path: str | PathLike[str]) -> Fit:
     """Open a fit written by `Fit.save`. Nothing in the file is executed."""
     result = Fit(*read_fit(path))
+    saved = result.spec.family_fingerprint
+    found = fingerprint(result.layout.family, result.spec.link) if saved else ()
+    if len(found) != len(saved) or not np.allclose(found, saved, rtol=1e-6):
+        raise FileError(
+            f"{path} was fitted with another family named {result.spec.family!r} than the one now "
+            "registered. Pass its own to mc.register_family first."
+        )
     posterior = result.idata["posterior"].to_dataset()
     if any(block.variable not in posterior for block in result.layout.blocks):
         result.idata["posterior"] = with_group_effects(

@@ -58,19 +58,23 @@ def _mode(density: Density) -> Array:
 
 
 def _whiten(density: Density) -> None:
-    function, dense = density.function(), len(density.shift)
+    function = density.function()
+    free = np.flatnonzero(np.diag(density.matrix))  # The others are held where they are.
     position = np.zeros(density.size)
-    slope, curvature = function(position)[1][:dense], np.eye(dense)
-    for k in range(dense):
+    slope = function(position)[1][free]
+    curvature = np.eye(len(free))
+    for row, k in enumerate(free):
         position[k] = _STEP
         logp, gradient = function(position)
         if np.isfinite(logp):
-            curvature[k] = (slope - gradient[:dense]) / _STEP
+            curvature[row] = (slope - gradient[free]) / _STEP
         position[k] = 0
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-    root = density.matrix @ (vectors / np.sqrt(np.maximum(np.abs(values), 1e-4)))
+    cells = np.ix_(free, free)
+    root = density.matrix[cells] @ (vectors / np.sqrt(np.maximum(np.abs(values), 1e-4)))
     triangle = np.linalg.qr(root.T, mode="r").T
-    density.matrix = triangle * np.sign(np.diag(triangle))
+    density.matrix = np.zeros(density.matrix.shape)
+    density.matrix[cells] = triangle * np.sign(np.diag(triangle))
 
 
 def _recentre_spreads(density: Density) -> None:

@@ -10,12 +10,15 @@ import numba
 import numpy as np
 import nutpie
 import pyarrow
+import pytensor
 from nutpie.compile_pymc import CompiledPyMCModel
 
 from multilevelcoda_pymc.arrays import Array, available_cores
 from multilevelcoda_pymc.errors import Error, SamplingError, check_count, check_probability
+from multilevelcoda_pymc.graphs import building_graphs
 from multilevelcoda_pymc.inference.density import Density
 from multilevelcoda_pymc.inference.progress import Progress
+from multilevelcoda_pymc.model.batched import cached
 
 # Tried in turn while there are divergences, unless the user chose a value.
 _TARGET_ACCEPTS = (0.8, 0.95, 0.99)
@@ -137,7 +140,8 @@ def _copy_position(size: int, _: int, position: Any, out: Any, table: Any) -> in
 def _copy_callback() -> Any:
     doubles = numba.types.CPointer(numba.float64)
     signature = numba.int64(numba.int64, numba.int64, doubles, doubles, numba.int64)
-    return numba.cfunc(signature, cache=True)(_copy_position)
+    with building_graphs():
+        return numba.cfunc(signature, cache=pytensor.config.numba__cache)(cached(_copy_position))
 
 
 def _compiled_model(density: Density) -> CompiledPyMCModel:

@@ -12,6 +12,7 @@ from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.formula.design import labels_of
 from multilevelcoda_pymc.model.layout import Block, Layout, correlated_pairs
 from multilevelcoda_pymc.model.problem import Problem
+from multilevelcoda_pymc.model.shrinkage import SLOPE_SCALE
 
 SAMPLE = ("chain", "draw")
 
@@ -35,19 +36,22 @@ def posterior_dataset(problem: Problem, values: Mapping[str, Array], chains: int
     names = [name for k in range(len(reported)) for name in layout.coefficients(k)]
     shown = [b[..., layout.has_thresholds(k) :].reshape(count, -1) for k, b in enumerate(reported)]
     add("beta", np.hstack(shown), coefficient=names)
+    if learned := [name for name in values if name.startswith(f"{SLOPE_SCALE}(")]:
+        labels = {f"{SLOPE_SCALE}_of": [name[len(SLOPE_SCALE) + 1 : -1] for name in learned]}
+        add(SLOPE_SCALE, np.hstack([values[name] for name in learned]), **labels)
     if blocks := layout.blocks:
-        factors = [values[f"{block.variable}_factor"] for block in blocks]
+        factors = [block.to_reported @ values[f"{block.variable}_factor"] for block in blocks]
         add(
             "sd",
             np.hstack([np.linalg.norm(f, axis=2) for f in factors]),
             sd_of=[x for b in blocks for x in b.labels],
         )
-        cors = [_correlations(f, block.sets) for f, block in zip(factors, blocks, strict=True)]
+        cors = [correlations(f, block.sets) for f, block in zip(factors, blocks, strict=True)]
         add("cor", np.hstack(cors), cor_of=[x for b in blocks for x in b.pair_labels])
     for parameter in layout.parameters:
         name, draws = parameter.name, values[parameter.name]
         if parameter.domain == "correlation":
-            draws = _correlations(draws, (0,) * draws.shape[1])
+            draws = correlations(draws, (0,) * draws.shape[1])
         if parameter.domain == "ordered":
             draws = draws - reported[0][:, 0, :1]
         if parameter.labels:
@@ -64,7 +68,9 @@ def posterior_dataset(problem: Problem, values: Mapping[str, Array], chains: int
             add(name, draws.T, **({f"{name}_of": parts} if draws.ndim > 1 else {}))
     for block in blocks:
         if block.variable in values:
-            add(block.variable, values[block.variable], **effect_coords(problem, block))
+            effects = values[block.variable]
+            reported_effects = effects if block.is_as_reported else block.to_reported @ effects
+            add(block.variable, reported_effects, **effect_coords(problem, block))
     return xr.Dataset(variables, coords)
 
 
@@ -131,11 +137,22 @@ class Draws:
         return found
 
     def factor(self, block: Block) -> Array:
-        """The root of a block's covariance: (draws, effects, effects)."""
+        """A root of a block's covariance: (draws, effects, effects)."""
+        root = block.to_reported @ self.fitted_factor(block)
+        return np.pad(root, ((0, 0), (0, 0), (0, len(block.effects) - block.size)))
+
+    def fitted_factor(self, block: Block) -> Array:
+        """The same for the effects as they were fitted: (draws, size, size)."""
         pairs = (
             self.flat("cor", block.pair_labels) if block.pair_labels else np.zeros((self.count, 0))
         )
-        return self.flat("sd", block.labels)[..., None] * _cholesky(pairs, block.sets)
+        spreads = self.flat("sd", block.labels)[..., None]
+        if block.is_as_reported:
+            return spreads * _cholesky(pairs, block.sets)
+        # Far from the origin the reported correlations are ±1 to many digits, so they are taken
+        # back to the centre before they are factorised.
+        covariance = spreads * _correlation_matrix(pairs, block.sets) * spreads.mT
+        return _symmetric_root(block.to_fitted @ covariance @ block.to_fitted.T)
 
     def noise(self) -> Array:
         """The root of a normal model's residual covariance: (draws, outcomes, outcomes)."""
@@ -159,14 +176,28 @@ class Draws:
         return self.dataset.indexes[f"{block.variable}_level"].get_indexer(labels)
 
 
-def _correlations(factor: Array, sets: tuple[int, ...]) -> Array:
+def correlations(factor: Array, sets: tuple[int, ...]) -> Array:
+    """The free correlations of a covariance with this root: (draws, pairs)."""
     unit = factor / np.linalg.norm(factor, axis=2, keepdims=True)
     rows, columns = np.array(correlated_pairs(sets), dtype=int).reshape(-1, 2).T
     return (unit @ unit.transpose(0, 2, 1))[:, rows, columns]
 
 
-def _cholesky(correlations: Array, sets: tuple[int, ...]) -> Array:
+def _correlation_matrix(pairs: Array, sets: tuple[int, ...]) -> Array:
     rows, columns = np.array(correlated_pairs(sets), dtype=int).reshape(-1, 2).T
-    matrix = np.tile(np.eye(len(sets)), (len(correlations), 1, 1))
-    matrix[:, rows, columns] = correlations * (1 - 1e-14)  # Rounding must not make it singular.
-    return np.linalg.cholesky(matrix)
+    matrix = np.tile(np.eye(len(sets)), (len(pairs), 1, 1))
+    matrix[:, rows, columns] = matrix[:, columns, rows] = pairs
+    return matrix
+
+
+def _cholesky(pairs: Array, sets: tuple[int, ...]) -> Array:
+    # Rounding must not make it singular.
+    return np.linalg.cholesky(_correlation_matrix(pairs * (1 - 1e-14), sets))
+
+
+def _symmetric_root(covariance: Array) -> Array:
+    spreads = np.sqrt(np.abs(np.diagonal(covariance, axis1=1, axis2=2)))[..., None] + 1e-150
+    values, vectors = np.linalg.eigh(covariance / spreads / spreads.mT)
+    if values.min() < -0.01:
+        raise np.linalg.LinAlgError("The correlations contradict each other")
+    return spreads * (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT

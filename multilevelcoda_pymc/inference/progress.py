@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from tqdm import tqdm
 
@@ -10,8 +9,9 @@ from tqdm import tqdm
 class Progress:
     """A stage's name, with a bar if its size is known."""
 
-    def __init__(self, bar: Any) -> None:
+    def __init__(self, bar: tqdm, is_delayed: bool) -> None:
         self._bar = bar
+        self._is_delayed = is_delayed
 
     def stage(self, name: str, total: int | None = None) -> None:
         self._bar.bar_format = (
@@ -19,14 +19,15 @@ class Progress:
         )
         self._bar.total = total
         self._bar.set_description_str(name, refresh=False)
-        self._bar.reset()
+        if not self._is_delayed:  # Resetting would draw it at once.
+            self._bar.reset()
 
     def reached(self, done: int) -> None:
         self._bar.update(done - self._bar.n)
 
 
 @contextmanager
-def progress(shown: bool) -> Iterator[Progress]:
-    """The line goes to standard error, and is cleared at the end."""
-    with tqdm(disable=not shown, leave=False, bar_format="{desc}", miniters=0) as bar:
-        yield Progress(bar)
+def progress(shown: bool, delay: float = 0) -> Iterator[Progress]:
+    """The line goes to standard error, after `delay` seconds, and is cleared at the end."""
+    with tqdm(disable=not shown, leave=False, bar_format="{desc}", miniters=0, delay=delay) as bar:
+        yield Progress(bar, delay > 0)

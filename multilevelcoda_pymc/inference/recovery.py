@@ -9,6 +9,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from multilevelcoda_pymc.arrays import Array, threaded
+from multilevelcoda_pymc.graphs import building_graphs
 from multilevelcoda_pymc.inference.posterior import SAMPLE, Draws, effect_coords
 from multilevelcoda_pymc.model.conditional_kernel import draw_effects
 from multilevelcoda_pymc.model.pooling import cross_products
@@ -40,10 +41,17 @@ class _OnDemandEffects(BackendArray):
 
     def __init__(self, problem: Problem, draws: Draws, seed: int) -> None:
         main, block = problem.predictors[0], problem.layout.group_blocks(0)[0]
-        levels, z = main.level_count(block), main.fitted_z(0)
+        levels, z = main.level_count(block), main.free_z(0)
         self.shape = (draws.chains, draws.count // draws.chains, len(block.effects), levels)
         self.dtype = np.dtype(float)
-        by_group = (problem.outcome.weights, main.clusters[0].codes, levels)
+        # A survey weight counts a whole group, and says nothing about that group's own effects.
+        counts = main.level_weights[0]
+        self._spreads = np.ones(levels)
+        if problem.layout.design.survey is None:  # Format 1 let it narrow them, and saved no draws.
+            counts = counts / counts.mean()
+            self._spreads = 1 / np.sqrt(counts)
+        codes = main.clusters[0].codes
+        by_group = (problem.outcome.weights / counts[codes], codes, levels)
         self._zz = cross_products(z, z, *by_group)
         pieces = (main.matrices.x, problem.normal_response())
         self._zxy = np.concatenate(
@@ -55,9 +63,13 @@ class _OnDemandEffects(BackendArray):
             [-precision @ draws.coefficients[0].transpose(1, 0, 2), precision], axis=2
         )
         self._per_draw = [
-            np.ascontiguousarray(x) for x in (weights, precision, draws.factor(block))
+            np.ascontiguousarray(x) for x in (weights, precision, draws.fitted_factor(block))
         ]
-        self._seed, self._spreads = seed, main.spreads[0]
+        self._seed = seed
+        self._block = block
+        with building_graphs():  # Compiles the kernel, on no draws.
+            data = (*self._per_draw, self._zz, self._zxy)
+            draw_effects(*(np.ascontiguousarray(x[:0]) for x in data), np.zeros((0, 0)))
         self._cached_stream = lru_cache(maxsize=8)(self._stream)
 
     def __getitem__(self, key: Any) -> Array:
@@ -86,8 +98,8 @@ class _OnDemandEffects(BackendArray):
         span = slice(stream * _LEVELS_PER_STREAM, (stream + 1) * _LEVELS_PER_STREAM)
         zz, zxy = (np.ascontiguousarray(x[..., span]) for x in (self._zz, self._zxy))
         values = np.random.default_rng([self._seed, stream]).standard_normal(
-            (*self.shape[:3], zz.shape[2])
+            (*self.shape[:2], self._block.size, zz.shape[2])
         )
-        draw_effects(*self._per_draw, zz, zxy, values.reshape(self.shape[0] * self.shape[1], -1))
         values *= self._spreads[span]
-        return values
+        draw_effects(*self._per_draw, zz, zxy, values.reshape(self.shape[0] * self.shape[1], -1))
+        return values if self._block.is_as_reported else self._block.to_reported @ values

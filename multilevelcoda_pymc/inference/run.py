@@ -1,26 +1,26 @@
 """`fit`: from a formula and data to a `Fit`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from multilevelcoda_pymc.arrays import Seed, generator, single_threaded_blas
+from multilevelcoda_pymc.arrays import Array, Seed, generator, single_threaded_blas
 from multilevelcoda_pymc.errors import ConvergenceWarning, check_count, warn
-from multilevelcoda_pymc.families.family import Family, prior
+from multilevelcoda_pymc.families.family import Family
+from multilevelcoda_pymc.formula.selection import Selection, Subset
 from multilevelcoda_pymc.inference.compiler import collector_paused
 from multilevelcoda_pymc.inference.density import Density
-from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.inference.fitted import UNADJUSTED, Fit
 from multilevelcoda_pymc.inference.laplace import standardise
 from multilevelcoda_pymc.inference.nuts import DEFAULT_TUNE, Settings, sample
 from multilevelcoda_pymc.inference.posterior import SAMPLE, Draws, posterior_dataset
 from multilevelcoda_pymc.inference.progress import Progress, progress
 from multilevelcoda_pymc.inference.recovery import with_group_effects
 from multilevelcoda_pymc.inference.specification import Specification, specify
-from multilevelcoda_pymc.model.default_priors import coefficient_slots
+from multilevelcoda_pymc.inference.survey.adjustment import design_adjusted, kept_blocks
 from multilevelcoda_pymc.model.graph import build_graph
-from multilevelcoda_pymc.model.priors import CONSTANT
 from multilevelcoda_pymc.model.problem import Problem
 
 _ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
@@ -39,6 +39,9 @@ def fit(
     *,
     weights: str | None = None,
     frequency_weights: str | None = None,
+    strata: str | None = None,
+    psu: str | None = None,
+    subset: Subset = None,
     tune: int = DEFAULT_TUNE,
     target_accept: float | None = None,
     cores: int | None = None,
@@ -62,7 +65,13 @@ def fit(
     random_seed
         Makes the fit reproducible, on any number of cores.
     weights, frequency_weights
-        The column of survey weights, which are scaled to a mean of one; or of repeat counts.
+        The column of survey weights, or of repeat counts.
+    strata, psu
+        The columns of a survey's strata and primary sampling units. With these or `weights`, the
+        draws are adjusted for the design. Without `psu`, the units are the outermost groups, or
+        else the rows.
+    subset
+        Fit only these rows, and keep the whole design: a condition such as "Age >= 65", or a mask.
     target_accept
         NUTS's acceptance target. By default 0.8, raised automatically if any draw diverges.
     cores
@@ -73,9 +82,8 @@ def fit(
     settings = Settings(
         draws, tune, chains, int(generator(random_seed).integers(2**62)), target_accept
     )
-    spec, problem = specify(
-        formula, data, settings, family, link, priors, weights, frequency_weights
-    )
+    selection = Selection.of(weights, frequency_weights, strata, psu, subset)
+    spec, problem = specify(formula, data, settings, family, link, priors, selection)
     result = sample_posterior(spec, problem, cores, progressbar)
     for message in result.problems():
         warn(message, ConvergenceWarning)
@@ -92,9 +100,13 @@ def standardised_density(spec: Specification, problem: Problem, shown: Progress)
 
 
 def sample_posterior(
-    spec: Specification, problem: Problem, cores: int | None = None, progressbar: bool = False
+    spec: Specification,
+    problem: Problem,
+    cores: int | None = None,
+    progressbar: bool = False,
+    adjust: bool = True,
 ) -> Fit:
-    """Sample a checked model. Convergence is left for the caller to report."""
+    """Sample a checked model, and `adjust` for its survey design. Problems are not reported."""
     settings = spec.settings
     with progress(progressbar) as shown, single_threaded_blas(), collector_paused():
         density = standardised_density(spec, problem, shown)
@@ -102,6 +114,11 @@ def sample_posterior(
         shown.stage("Collecting draws")
         values = density.outputs(run.positions, density.graph.outputs)
         posterior = posterior_dataset(problem, values, settings.chains)
+        others = {}
+        if adjust and spec.design.survey:
+            shown.stage("Adjusting for the survey design")
+            others[UNADJUSTED] = posterior
+            posterior = _adjusted(spec, problem, values, posterior)
         posterior = with_group_effects(problem, posterior, settings.seed)
     statistics = xr.Dataset(
         {_ARVIZ_NAMES.get(name, name): (SAMPLE, x) for name, x in run.statistics.items()},
@@ -113,27 +130,20 @@ def sample_posterior(
         "sample_stats": statistics,
         "observed_data": _observed(problem),
     }
-    return Fit(spec, problem.rows, xr.DataTree.from_dict(groups), problem)
+    return Fit(spec, problem.rows, xr.DataTree.from_dict(groups | others), problem)
 
 
-def approximate_fit(spec: Specification, problem: Problem, terms: Collection[str]) -> Draws:
-    """The Laplace mode, as one draw, with only these fixed terms and the intercept."""
-    layout, main = problem.layout, problem.predictors[0]
-    owners = main.free.terms[layout.has_thresholds(0) :]
-    slots = zip(coefficient_slots(problem, 0), owners, strict=True)
-    off = {
-        slot.name: prior(CONSTANT, value=0)
-        for slot, term in slots
-        if term.factors and term.name not in terms
-    }
-    smooths = (block for block in layout.blocks if block.columns and block.predictor == 0)
-    for block, term in zip(smooths, layout.design.predictors[0].smooths, strict=True):
-        if term.name not in terms:
-            off[f"sd({block.labels[0]})"] = prior(CONSTANT, value=1e-12)
-    density = Density(build_graph(problem, spec.priors | off))
-    standardise(density, problem)
-    values = density.outputs(np.zeros((1, density.size)), density.graph.outputs)
-    return Draws(layout, posterior_dataset(problem, values, 1))
+def _adjusted(
+    spec: Specification, problem: Problem, values: dict[str, Array], posterior: xr.Dataset
+) -> xr.Dataset:
+    settings = spec.settings
+    for block in kept_blocks(problem):
+        if block.variable not in values:
+            whole = Draws(problem.layout, with_group_effects(problem, posterior, settings.seed))
+            values[block.variable] = block.to_fitted @ whole.flat(block.variable)
+    rng = np.random.default_rng([settings.seed, 0, 1])  # Apart from the group effects' streams.
+    adjusted = design_adjusted(problem, spec.priors, values, rng)
+    return posterior_dataset(problem, adjusted, settings.chains)
 
 
 def _observed(problem: Problem) -> xr.Dataset:

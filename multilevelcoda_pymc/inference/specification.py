@@ -6,18 +6,22 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.families.family import Family, PriorSpec
+from multilevelcoda_pymc.families.fingerprint import fingerprint
 from multilevelcoda_pymc.families.links import LINKS
 from multilevelcoda_pymc.families.registry import find_family, variant
 from multilevelcoda_pymc.formula.bind import Expectations, bind, formula_text
 from multilevelcoda_pymc.formula.design import Design
 from multilevelcoda_pymc.formula.response import read_outcome
+from multilevelcoda_pymc.formula.selection import Selection
 from multilevelcoda_pymc.inference.nuts import Settings
+from multilevelcoda_pymc.model.centres import centred
+from multilevelcoda_pymc.model.clustering import check_clusters
 from multilevelcoda_pymc.model.layout import Layout
 from multilevelcoda_pymc.model.priors import resolve
 from multilevelcoda_pymc.model.problem import Problem, pose
+from multilevelcoda_pymc.model.separation import separated_columns
 
 
 class Specification(msgspec.Struct, frozen=True):
@@ -30,8 +34,14 @@ class Specification(msgspec.Struct, frozen=True):
     dropped_rows: int
     imputations: int = 1  # how many fits' chains were pooled
 
-    def layout(self) -> Layout:
-        return Layout(self.design, find_family(self.family), LINKS[self.link])
+    subset: str = ""  # the condition that chose the rows
+    separated: tuple[str, ...] = ()  # the columns that the likelihood does not bound
+    family_fingerprint: tuple[float, ...] = ()  # tells users' families of one name apart
+
+    def layout(self, family: str | Family | None = None) -> Layout:
+        """With the given family, or else the one registered under its name."""
+        record = family if isinstance(family, Family) else find_family(self.family)
+        return Layout(self.design, record, LINKS[self.link])
 
 
 def specify(
@@ -41,8 +51,7 @@ def specify(
     family: str | Family = "gaussian",
     link: str | None = None,
     priors: Mapping[str, Any] | None = None,
-    weights: str | None = None,
-    frequency_weights: str | None = None,
+    selection: Selection | None = None,
 ) -> tuple[Specification, Problem]:
     """Check a user's model against their data. Nothing is compiled or sampled."""
     if not isinstance(priors, Mapping | None):
@@ -52,7 +61,8 @@ def specify(
     check_choice("link", link, record.links)
     scalars = [p.name for p in record.parameters if p.labels is None and not record.derived]
     expected = Expectations(record.outcome, (record.parent, *scalars), bool(record.log_partial))
-    design, rows = bind(formula_text(formula), data, expected, weights, frequency_weights)
+    selection = selection or Selection()
+    design, rows, dropped = bind(formula_text(formula), data, expected, selection)
     record = variant(record, design.response, priors)
     if record.is_normal and record.is_vector and (len(design.predictors) > 1 or link != "identity"):
         raise Error(
@@ -63,7 +73,31 @@ def specify(
             design, response=record.freeze(design.response, read_outcome(design.response, rows))
         )
     problem = pose(Layout(design, record, LINKS[link]), rows)
-    specs, own = resolve(problem, priors)
-    source = data.data if isinstance(data, Composition) else data
-    dropped = len(source) - len(rows) if hasattr(source, "__len__") else 0
-    return Specification(design, record.name, link, specs, tuple(own), settings, dropped), problem
+    check_clusters(problem, selection.psu)
+    problem, specs, own = with_priors(problem, priors)
+    spec = Specification(
+        problem.layout.design,
+        record.name,
+        link,
+        specs,
+        tuple(own),
+        settings,
+        dropped,
+        subset=selection.subset if isinstance(selection.subset, str) else "",
+        separated=separated_columns(problem),
+        family_fingerprint=fingerprint(record, link),
+    )
+    return spec, problem
+
+
+def with_priors(
+    problem: Problem, given: Mapping[str, Any]
+) -> tuple[Problem, dict[str, PriorSpec], list[str]]:
+    """The problem centred for its priors, those priors, and the names of the user's own."""
+    problem = centred(problem)
+    specs, own = resolve(problem, given)
+    defaults = resolve(problem, {})[0] if own else specs
+    if replaced := [name for name in own if specs[name] != defaults[name]]:
+        problem = centred(problem, replaced)
+        specs, own = resolve(problem, given)
+    return problem, specs, own

@@ -13,11 +13,12 @@ import pandas as pd
 import xarray as xr
 
 from multilevelcoda_pymc.errors import Error, FileError
-from multilevelcoda_pymc.files import replacing
+from multilevelcoda_pymc.files import write_file
 from multilevelcoda_pymc.inference.specification import Specification
 
 FORMAT = "multilevelcoda_pymc.fit"
-FORMAT_VERSION = 1
+# Version 2 only added fields, whose defaults describe a fit of version 1.
+FORMAT_VERSION = 2
 _ROWS = "model_rows"
 
 
@@ -38,8 +39,8 @@ def write_fit(
         "specification": text,
         "checksum": _checksum(text, groups),
     }
-    with replacing(path) as temporary:
-        tree.to_netcdf(temporary, engine="h5netcdf")
+    # HDF5 does not survive a failed write, so it writes to memory.
+    write_file(path, tree.to_netcdf(engine="h5netcdf"))
 
 
 def read_fit(path: str | PathLike[str]) -> tuple[Specification, pd.DataFrame, xr.DataTree]:
@@ -68,10 +69,10 @@ def read_fit(path: str | PathLike[str]) -> tuple[Specification, pd.DataFrame, xr
 def _check_format(source: Path, attrs: dict[Any, Any]) -> None:
     if attrs.get("format") != FORMAT:
         raise FileError(f"{source} was not written by Fit.save. Try xarray.open_datatree instead.")
-    if attrs["format_version"] != FORMAT_VERSION:
+    if not 1 <= attrs["format_version"] <= FORMAT_VERSION:
         raise FileError(
             f"{source} has format version {attrs['format_version']}, and this release reads "
-            f"version {FORMAT_VERSION}. Upgrade multilevelcoda_pymc."
+            f"up to version {FORMAT_VERSION}. Upgrade multilevelcoda_pymc."
         )
 
 

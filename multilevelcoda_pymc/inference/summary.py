@@ -51,7 +51,7 @@ def diagnostics(draws: xr.DataArray) -> pd.DataFrame:
     """R-hat and effective sample sizes; NaN for a parameter that is fixed."""
     values = np.ascontiguousarray(draws.to_numpy().transpose(2, 0, 1))
     table = pd.DataFrame(np.nan, draws.indexes["parameter"], ["r_hat", "ess_bulk", "ess_tail"])
-    free = np.ptp(values, axis=(1, 2)) > 0
+    free = np.ptp(values, axis=(1, 2)) > 1e-14 * np.abs(values[:, 0, 0])
     # ArviZ takes a range below 1e-15 for a constant, and ranks do not mind rescaling.
     values = values[free] / values[free].std((1, 2), keepdims=True)
     half = values.shape[2] // 2

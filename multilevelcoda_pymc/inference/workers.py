@@ -1,11 +1,14 @@
 """Running many fits: here, in local processes, or on a cluster."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack
 from itertools import islice
 from typing import Any
+
+import loky
 
 from multilevelcoda_pymc.arrays import available_cores
 from multilevelcoda_pymc.errors import Error, SamplingError, check_count
@@ -35,13 +38,15 @@ def distributed[R](
                 else 1
             )
     with ExitStack() as stack:
+        # Libraries change the warning filters for a moment, which threads can make permanent.
+        stack.enter_context(warnings.catch_warnings())
         window = _IN_FLIGHT
         if isinstance(executor, int):
             check_count("executor", executor, 1, 1024)
             if executor == 1:
                 yield from (work(*task, None) for task in tasks)
                 return
-            import loky  # Unlike the standard pool, it needs no `if __name__ == "__main__"`.
+            # Unlike the standard pool, it needs no `if __name__ == "__main__"`.
 
             window, executor = 2 * executor, loky.ProcessPoolExecutor(executor, timeout=60)
             stack.push(lambda error, *_: executor.shutdown(kill_workers=error is not None))

@@ -4,15 +4,35 @@ With groups last the inner loops vectorise. They are spelled out because Numba c
 several times faster than array expressions.
 """
 
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
 import numba
 import numpy as np
+import pytensor
+from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
 from multilevelcoda_pymc.arrays import Array
 
 _FAST = {"arcp", "contract", "reassoc", "nsz"}
-kernel = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath=_FAST, no_cfunc_wrapper=True
+_SOURCES = sorted(
+    [*Path(__file__).parent.glob("*_kernel.py"), Path(__file__), Path(__file__).with_name("ops.py")]
 )
+SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
+
+
+def cached[F: Callable](function: F) -> F:
+    """Keep its code in PyTensor's cache. Numba's own key would miss a change in a helper."""
+    CACHED_SRC_FUNCTIONS[function] = SOURCE_DIGEST
+    return function
+
+
+def kernel(function: Callable) -> numba.core.dispatcher.Dispatcher:
+    options = {"nogil": True, "error_model": "numpy", "fastmath": _FAST, "no_cfunc_wrapper": True}
+    return numba.njit(cache=pytensor.config.numba__cache, **options)(cached(function))
+
+
 helper = numba.njit(
     error_model="numpy", fastmath=_FAST, no_cpython_wrapper=True, no_cfunc_wrapper=True
 )

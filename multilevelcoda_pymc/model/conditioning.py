@@ -7,6 +7,7 @@ earlier blocks, with later ones integrated out, so together they are close to in
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from multilevelcoda_pymc.arrays import Array
@@ -33,7 +34,7 @@ def is_rotated(problem: Problem, block: Block) -> bool:
 
 def uninformed(problem: Problem, block: Block) -> dict[str, Array]:
     """A block's data when nothing is known: the plain non-centred form."""
-    size, levels = len(block.effects), problem.predictors[block.predictor].level_count(block)
+    size, levels = block.size, problem.predictors[block.predictor].level_count(block)
     values: dict[str, Array] = {
         "information": np.zeros((size, size, levels)),
         "target": np.zeros(size * levels),
@@ -52,12 +53,12 @@ def conditioning(
     current root of each block's covariance.
     """
     blocks = ordered_blocks(problem, index)
-    design = _design(problem, index, blocks)
-    precision = (design.T @ (_by_level(weights) @ design)).tocsr()
+    design = effects_design(problem, index, blocks)
+    precision = (design.T @ (by_level(weights) @ design)).tocsr()
     pull = design.T @ target.ravel()
     found = {}
     for block in reversed(blocks):
-        size, levels = len(block.effects), problem.predictors[index].level_count(block)
+        size, levels = block.size, problem.predictors[index].level_count(block)
         cut = len(pull) - size * levels
         own, cross, own_pull, values = precision[cut:, cut:], precision[cut:, :cut], pull[cut:], {}
         if is_rotated(problem, block):
@@ -65,7 +66,7 @@ def conditioning(
             values["rotation"] = np.linalg.eigh(np.einsum("ajak->jk", square))[1].T
             turn = sparse.kron(sparse.eye_array(size), values["rotation"], format="csr")
             own, cross, own_pull = turn @ own @ turn.T, turn @ cross, turn @ own_pull
-        information, cells = _level_blocks(own, size, levels), cross.tocoo()
+        information, cells = level_blocks(own, size, levels), cross.tocoo()
         found[block.variable] = values | {
             "information": information,
             "target": own_pull,
@@ -74,7 +75,7 @@ def conditioning(
         }
         factor = factors[block.variable]
         inner = np.eye(size) + factor.T @ information.transpose(2, 0, 1) @ factor
-        covariance = _by_level((factor @ np.linalg.solve(inner, factor.T[None])).transpose(1, 2, 0))
+        covariance = by_level((factor @ np.linalg.solve(inner, factor.T[None])).transpose(1, 2, 0))
         precision = (precision[:cut, :cut] - cross.T @ (covariance @ cross)).tocsr()
         pull = pull[:cut] - cross.T @ (covariance @ own_pull)
     return found
@@ -88,30 +89,34 @@ def positive_part(matrices: Array) -> Array:
     return np.einsum("gik,gk,gjk->ijg", vectors, np.maximum(values, 0), vectors)
 
 
-def _design(problem: Problem, index: int, blocks: list[Block]) -> sparse.csr_array:
-    """From all the effects, in the order of conditioning, to η."""
+def effects_design(problem: Problem, index: int, blocks: list[Block]) -> sparse.csr_array:
+    """From a predictor's coefficients, then these blocks' standardised effects, to its η."""
     data = problem.predictors[index]
-    x, rows = data.matrices.x, np.arange(len(problem.rows))
     pieces = [sparse.csr_array(data.fitted_columns()[: len(data.free.labels)].T)]
     for block in blocks:
         if block.grouping is None:
-            pieces.append(sparse.csr_array(x[block.columns].T))
-            continue
-        cells = rows, data.clusters[block.grouping].codes
-        pieces.append(
-            sparse.hstack([sparse.csr_array((z, cells)) for z in data.fitted_z(block.grouping)])
-        )
+            pieces.append(sparse.csr_array(data.matrices.x[block.columns].T))
+        else:
+            pieces.append(by_group(data.fitted_z(block.grouping), data.clusters[block.grouping]))
     each_outcome = sparse.eye_array(len(data.scales))
     return sparse.hstack([sparse.kron(each_outcome, p, format="csr") for p in pieces], format="csr")
 
 
-def _by_level(matrices: Array) -> sparse.csr_array:
+def by_group(z: Array, ids: pd.Categorical) -> sparse.csr_array:
+    """A column for each effect of each group: (rows, effects · groups)."""
+    cells = np.arange(len(ids)), ids.codes
+    return sparse.hstack([sparse.csr_array((column, cells)) for column in z], format="csr")
+
+
+def by_level(matrices: Array) -> sparse.csr_array:
+    """(size, size, levels) as one matrix whose index runs over the levels fastest."""
     return sparse.block_array(
         [[sparse.diags_array(cell) for cell in row] for row in matrices], format="csr"
     )
 
 
-def _level_blocks(matrix: sparse.csr_array, size: int, levels: int) -> Array:
+def level_blocks(matrix: sparse.csr_array, size: int, levels: int) -> Array:
+    """The reverse of `by_level`, for the leading rows and columns."""
     cells = np.arange(size * levels).reshape(size, levels)
     rows, columns = np.broadcast_arrays(cells[:, None], cells[None])
     return positive_part(np.asarray(matrix[rows.ravel(), columns.ravel()]).reshape(rows.shape))

@@ -8,16 +8,19 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.families.family import Parameter, PriorSpec
 from multilevelcoda_pymc.families.strata import distinct, log_constant, log_likelihood, strata
+from multilevelcoda_pymc.graphs import building_graphs
 from multilevelcoda_pymc.model.conditioning import ordered_blocks, uninformed
 from multilevelcoda_pymc.model.default_priors import (
     coefficient_slots,
     correlation_slot,
+    learned_scale_slots,
     parameter_slots,
     sd_slots,
 )
-from multilevelcoda_pymc.model.layout import Block
+from multilevelcoda_pymc.model.layout import Block, correlated_pairs
 from multilevelcoda_pymc.model.ops import ConditionalEffects, MarginalLikelihood
 from multilevelcoda_pymc.model.pooling import pooled_data
 from multilevelcoda_pymc.model.predictor import linear_predictor
@@ -40,7 +43,10 @@ def build_graph(problem: Problem, priors: Mapping[str, PriorSpec]) -> Graph:
     """Group effects are integrated out where that is exact, and otherwise standardised."""
     layout = problem.layout
     # Only a link that can leave the parameter's range needs PyMC's checks.
-    with pm.Model(check_bounds=layout.link.name != layout.family.links[0]) as model:
+    with (
+        building_graphs(),
+        pm.Model(check_bounds=layout.link.name != layout.family.links[0]) as model,
+    ):
         builder = _Builder(problem, Unknowns(priors), Graph(model))
         builder.build()
     builder.graph.unknowns = sorted(builder.unknowns.created, key=lambda u: u.is_latent)
@@ -55,6 +61,9 @@ class _Builder:
 
     def build(self) -> None:
         problem = self.problem
+        for k, slot in enumerate(learned_scale_slots(self.unknowns.priors)):
+            scale = self.unknowns.vector(f"learned_scale{k}", [slot], is_spread=True)
+            self.unknowns.learned_scales[slot.name] = self._output(slot.name, scale, 1)[0]
         factors = {block.variable: self._factor(block) for block in problem.layout.blocks}
         effects = [self._effects(index, factors) for index in range(len(problem.predictors))]
         others = {p.name: self._parameter(p) for p in problem.layout.parameters}
@@ -73,11 +82,11 @@ class _Builder:
 
     def _factor(self, block: Block) -> Any:
         """The root of a block's covariance."""
-        name, size = block.variable, len(block.effects)
+        name, size = block.variable, block.size
         sd = self.unknowns.vector(f"{name}_sd", list(sd_slots(self.problem, block)), is_spread=True)
-        if block.pair_labels:
+        if correlated_pairs(block.fitted_sets):
             slot = correlation_slot(self.problem, block)
-            shape = self.unknowns.correlation_factor(f"{name}_cor", slot, block.sets)
+            shape = self.unknowns.correlation_factor(f"{name}_cor", slot, block.fitted_sets)
         else:
             shape = data(f"{name}_identity", np.eye(size))
         return self._output(f"{name}_factor", sd[:, None] * shape, size, size)
@@ -106,7 +115,7 @@ class _Builder:
 
     def _sampled(self, block: Block, factor: Any, earlier: Any) -> Any:
         """A block's effects, flat."""
-        name, size = block.variable, len(block.effects)
+        name, size = block.variable, block.size
         levels = self.problem.predictors[block.predictor].level_count(block)
         known = {
             key: data(f"{name}_{key}", x) for key, x in uninformed(self.problem, block).items()
@@ -118,8 +127,8 @@ class _Builder:
         if rotation is not None:
             effects = (effects.reshape((-1, rotation.shape[0])) @ rotation).ravel()
         reported = effects
-        if block.grouping is not None and self.problem.layout.design.response.weights:
-            spreads = self.problem.predictors[block.predictor].spreads[block.grouping]
+        if block.grouping is not None and self.problem.layout.design.response.has_survey_weights:
+            spreads = self.problem.predictors[block.predictor].spreads(block.grouping)
             reported = effects * data(f"{name}_spreads", np.tile(spreads, size))
         self._output(name, reported, size, levels)
         return effects
@@ -148,12 +157,12 @@ class _Builder:
         y = problem.normal_response()
         shape = others["rescor"] if "rescor" in others else np.ones((1, 1))
         noise = self._output("noise", others["sigma"][:, None] * shape, len(y), len(y))
-        grouping: tuple[Any, Any]
+        grouping: tuple[Array, ...] = ()
         if main.clusters:
             factor = factors[problem.layout.group_blocks(0)[0].variable]
-            grouping = main.fitted_z(0), main.clusters[0].codes
+            grouping = main.fitted_z(0), main.clusters[0].codes, main.level_weights[0]
         else:
-            factor, grouping = data("no_factor", np.zeros((len(y), len(y)))), (None, None)
+            factor = data("no_factor", np.zeros((len(y), len(y))))
         xy = np.vstack([main.fitted_columns(), y])
         pooled = pooled_data(xy, len(y), problem.outcome.weights, *grouping)
         known = [data(name, values) for name, values in pooled.items()]

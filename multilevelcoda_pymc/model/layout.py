@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
+from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.families.family import Family, Parameter
 from multilevelcoda_pymc.families.links import Link
 from multilevelcoda_pymc.formula.design import UNCORRELATED, Design, Predictor, labels_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     """Normal effects that share a covariance: those of a grouping factor, or of a smooth."""
 
@@ -17,8 +20,30 @@ class Block:
     predictor: int
     effects: tuple[str, ...]  # outcome by outcome
     sets: tuple[int, ...]  # effects of one set are correlated
+    to_reported: Array  # (effects, fitted effects)
     grouping: int | None = None
     columns: slice | None = None  # a smooth's columns of x
+
+    @property
+    def size(self) -> int:
+        """How many effects are fitted for each level."""
+        return self.to_reported.shape[1]
+
+    @cached_property
+    def fitted_sets(self) -> tuple[int, ...]:
+        """`sets` for the fitted effects. Each stays within its own set."""
+        return tuple(self.sets[k] for k in np.abs(self.to_reported).argmax(0))
+
+    @property
+    def is_as_reported(self) -> bool:
+        return np.array_equal(self.to_reported, np.eye(self.size))
+
+    @cached_property
+    def to_fitted(self) -> Array:
+        """From reported effects to fitted ones."""
+        if self.size == len(self.effects):
+            return np.linalg.inv(self.to_reported)
+        return np.linalg.pinv(self.to_reported, rcond=0)
 
     @property
     def labels(self) -> list[str]:
@@ -98,17 +123,20 @@ class Layout:
                 effects = tuple(qualified(outcome, name) for outcome in outcomes)
                 columns = slice(start, start := start + len(smooth.labels))
                 sets = (UNCORRELATED,) * len(effects)
+                same = np.eye(len(effects))
                 blocks.append(
-                    Block(variable("smooth_effect"), name, index, effects, sets, None, columns)
+                    Block(
+                        variable("smooth_effect"), name, index, effects, sets, same, None, columns
+                    )
                 )
             for position, grouping in enumerate(predictor.groupings):
                 effects = tuple(
                     qualified(o, z) for o in outcomes for z in labels_of(grouping.terms)
                 )
                 sets = grouping.sets * len(outcomes)
-                blocks.append(
-                    Block(variable("group_effect"), grouping.name, index, effects, sets, position)
-                )
+                matrix = np.kron(np.eye(len(outcomes)), grouping.reporting())
+                name = variable("group_effect")
+                blocks.append(Block(name, grouping.name, index, effects, sets, matrix, position))
         return blocks
 
     def group_blocks(self, index: int) -> list[Block]:

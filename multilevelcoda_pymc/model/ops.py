@@ -1,9 +1,6 @@
 """The Numba kernels as PyTensor operations."""
 
-import hashlib
-import inspect
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,13 +19,6 @@ from pytensor.link.numba.dispatch.basic import (
 )
 
 from multilevelcoda_pymc.model import batched, conditional_kernel, marginal_kernel
-
-
-@cache
-def kernel_fingerprint() -> str:
-    """Changes whenever a kernel does, so that compiled code never outlives its source."""
-    modules = (batched, conditional_kernel, marginal_kernel, inspect.getmodule(KernelOp))
-    return hashlib.sha256("".join(inspect.getsource(m) for m in modules if m).encode()).hexdigest()
 
 
 class KernelOp(Op):
@@ -114,7 +104,7 @@ def link_kernel(node: Any) -> tuple[str, Any]:
     arguments = tuple(get_numba_type(x.type, layout="C") for x in node.inputs)
     kernel.compile(arguments)
     compiled = kernel.overloads[arguments]
-    symbol = f"{kernel.__name__}_{kernel_fingerprint()}"
+    symbol = f"{kernel.__name__}_{batched.SOURCE_DIGEST}"
     add_symbol(symbol, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
     return symbol, compiled.signature
 

@@ -15,13 +15,21 @@ def cross_products(z: Array, other: Array, weights: Array, codes: Array, groups:
 
 
 def pooled_data(
-    xy: Array, outcomes: int, weights: Array, z: Array | None = None, codes: Array | None = None
+    xy: Array,
+    outcomes: int,
+    weights: Array,
+    z: Array | None = None,
+    codes: Array | None = None,
+    level_weights: Array | float = 1.0,
 ) -> dict[str, Array]:
-    """The data arguments of `marginal_likelihood`, from [x, y] with rows last."""
+    """The data arguments of `marginal_likelihood`, from [x, y] with rows last.
+
+    A group's log-likelihood is multiplied by its level's weight, if `z` is divided by its root.
+    """
     if z is None or codes is None:
         between, counts, roots = np.zeros((0, 1, len(xy))), np.zeros(0), np.zeros((0, 1, 1))
     else:
-        xy, between, counts, roots = _split(xy, weights, z, codes)
+        xy, between, counts, roots = _split(xy, weights, z, codes, level_weights)
     within = triangular_factor(xy, weights)
     within_counts = np.zeros(len(within))
     within_counts[0] = weights.sum() - counts.sum() * roots.shape[1]
@@ -34,13 +42,17 @@ def pooled_data(
     }
 
 
-def _split(xy: Array, weights: Array, z: Array, codes: Array) -> tuple[Array, Array, Array, Array]:
+def _split(
+    xy: Array, weights: Array, z: Array, codes: Array, level_weights: Array | float
+) -> tuple[Array, Array, Array, Array]:
     """What the groups' z leave of [x, y], and what they take, pooled over groups with equal z."""
     groups, sizes = int(codes.max()) + 1, np.sqrt((z**2).mean(1))
     sizes[sizes == 0] = 1
     z = z / sizes[:, None]
     zz = cross_products(z, z, weights, codes, groups)
-    patterns = combinations(zz.reshape(-1, groups), groups)
+    # Weights cancel in zz only up to rounding, which would keep equal groups apart.
+    fractions, powers = np.frexp(zz.reshape(-1, groups))
+    patterns = combinations(np.ldexp(fractions.round(13), powers), groups)
     values, vectors = np.linalg.eigh(zz.transpose(2, 0, 1)[first_rows(patterns)])
     present = values > _NEGLIGIBLE * values[:, -1:]
     lengths = np.sqrt(np.where(present, values, 1))[..., None]
@@ -51,18 +63,18 @@ def _split(xy: Array, weights: Array, z: Array, codes: Array) -> tuple[Array, Ar
     within = xy.copy()
     for slope, row in zip(slopes, z, strict=True):
         within -= slope[:, codes] * row
-    between, counts, patterns = _compressed(between, patterns)
+    between, counts, patterns = _compressed(between, patterns, level_weights * np.ones(groups))
     return within, between, counts, (directions * lengths * sizes)[patterns]
 
 
-def _compressed(between: Array, patterns: Array) -> tuple[Array, Array, Array]:
+def _compressed(between: Array, patterns: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Groups of one pattern share a covariance, so only their cross-products matter."""
     width, members = between[0].size, np.bincount(patterns)
     rare = members[patterns] <= width
-    pieces = [(between[rare], np.ones(rare.sum()), patterns[rare])]
+    pieces = [(between[rare], weights[rare], patterns[rare])]
     for pattern in np.flatnonzero(members > width):
         factor = np.linalg.qr(between[patterns == pattern].reshape(-1, width), mode="r")
-        counts = np.append(members[pattern], np.zeros(width - 1))
+        counts = np.append(weights[patterns == pattern].sum(), np.zeros(width - 1))
         pieces.append((factor.reshape(width, *between.shape[1:]), counts, np.full(width, pattern)))
     rows, counts, kept = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
     return rows, counts, kept

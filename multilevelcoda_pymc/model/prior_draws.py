@@ -8,10 +8,12 @@ import pymc as pm
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.families.family import PriorSpec, sampled
+from multilevelcoda_pymc.graphs import building_graphs
 from multilevelcoda_pymc.model.default_priors import (
     Slot,
     coefficient_slots,
     correlation_slot,
+    learned_scale_slots,
     parameter_slots,
     sd_slots,
 )
@@ -25,14 +27,16 @@ def draw_from_priors(
     problem: Problem, priors: Mapping[str, PriorSpec], count: int, rng: np.random.Generator
 ) -> dict[str, Array]:
     """`count` draws of every parameter and group effect."""
-    layout, values = problem.layout, {}
+    layout = problem.layout
+    values: dict[str, Array] = {}
 
     def independent(slots: Iterable[Slot]) -> Array:
-        return (
-            np.array([_draw(slot.name, priors[slot.name], count, rng) for slot in slots])
-            .reshape(-1, count)
-            .T
-        )
+        columns = [
+            _draw(slot.name, priors[slot.name], count, rng)
+            * np.ravel(values.get(priors[slot.name].scaled_by, 1.0))
+            for slot in slots
+        ]
+        return np.reshape(columns, (-1, count)).T
 
     def correlation(slot: Slot, sets: tuple[int, ...]) -> Array:
         partials = np.zeros((count, len(sets), len(sets)))
@@ -41,6 +45,8 @@ def draw_from_priors(
             partials[:, *np.array(pairs).T] = 2 * rng.beta(shapes, shapes, (count, len(pairs))) - 1
         return cholesky_from_partials(partials, np.eye(len(sets)))
 
+    for slot in learned_scale_slots(priors):
+        values[slot.name] = independent([slot])
     for index, data in enumerate(problem.predictors):
         flat = np.pad(
             independent(coefficient_slots(problem, index)),
@@ -49,11 +55,11 @@ def draw_from_priors(
         values[f"beta{index}"] = flat.reshape(count, len(data.scales), -1)
     for block in layout.blocks:
         factor = independent(sd_slots(problem, block))[..., None] * correlation(
-            correlation_slot(problem, block), block.sets
+            correlation_slot(problem, block), block.fitted_sets
         )
         levels = problem.predictors[block.predictor].level_count(block)
         values[f"{block.variable}_factor"] = factor
-        values[block.variable] = factor @ rng.standard_normal((count, len(block.effects), levels))
+        values[block.variable] = factor @ rng.standard_normal((count, block.size, levels))
     for parameter in layout.parameters:
         slots = list(parameter_slots(problem, parameter))
         size = len(parameter.labels(layout.design.response)) if parameter.labels else 1
@@ -73,4 +79,5 @@ def _draw(name: str, spec: PriorSpec, count: int, rng: np.random.Generator) -> A
         return np.full(count, spec.args["value"])
     if spec.name.endswith("Flat"):
         raise Error(f"The prior for {name} is improper, so it cannot be drawn from. Replace it.")
-    return sampled(getattr(pm, spec.name).dist(**spec.args, size=count), rng)
+    with building_graphs():
+        return sampled(getattr(pm, spec.name).dist(**spec.args, size=count), rng)

@@ -19,11 +19,15 @@ from pymc.logprob.utils import ParameterValueError
 
 from multilevelcoda_pymc.errors import Error, listing, nearest
 from multilevelcoda_pymc.families.family import PriorSpec, prior
-from multilevelcoda_pymc.model.default_priors import Slot, all_slots
+from multilevelcoda_pymc.graphs import building_graphs
+from multilevelcoda_pymc.model.default_priors import Slot, all_slots, learned_scale_slots
 from multilevelcoda_pymc.model.problem import Problem
+from multilevelcoda_pymc.model.shrinkage import SLOPE_SCALE
 
 CONSTANT = "Constant"
 _LKJ = ("LKJCorr", "LKJ", "LKJCholeskyCov")
+# PyMC's classes for these do not say where they lie.
+_SUPPORTS = {"ChiSquared": (0.0, np.inf), "LogitNormal": (0.0, 1.0), "VonMises": (-np.pi, np.pi)}
 DOMAINS = {"positive": (0, np.inf), "unit": (0, 1)}
 
 
@@ -49,7 +53,7 @@ class Priors(Mapping[str, Any]):
         width = max(map(len, self._specs))
         return "\n".join(
             f"{name:<{width}} ~ {spec}"
-            + ("  (at the predictors' means)" if name.endswith("Intercept") else "")
+            + ("  (at the predictors' centre)" if name.endswith("Intercept") else "")
             for name, spec in self._specs.items()
         )
 
@@ -59,28 +63,40 @@ class Priors(Mapping[str, Any]):
 
 def resolve(problem: Problem, given: Mapping[str, Any]) -> tuple[dict[str, PriorSpec], list[str]]:
     """Every prior by name, and the names of those that the user set."""
-    slots = list(all_slots(problem))
     keys = {_squeezed(key): key for key in given}
-    known = {_squeezed(name): name for slot in slots for name in (slot.name, *slot.aliases)}
+    specs: dict[str, PriorSpec] = {}
+    chosen: list[str] = []
+    known = {SLOPE_SCALE: SLOPE_SCALE}
+
+    def settle(slots: list[Slot]) -> None:
+        for slot in slots:
+            own = {_squeezed(name): name for name in (slot.name, *slot.aliases)}
+            known.update(own)
+            specs[slot.name] = default = _spec(slot.default, slot)
+            if names := [keys[name] for name in own if name in keys]:
+                chosen.append(slot.name)
+                spec = _spec(given[names[0]], slot)
+                # A default that is handed back, as in priors=m.priors, stays the default.
+                if (spec.name, spec.args) != (default.name, default.args):
+                    specs[slot.name] = _checked(spec, slot)
+
+    slots = list(all_slots(problem))
+    settle(slots)
+    settle(list(learned_scale_slots(specs)))
     for key in keys.keys() - known.keys():
-        hint = nearest(keys[key], known.values())
-        raise Error(f"The model has no parameter {keys[key]!r} to put a prior on. {hint}")
-    specs, chosen = {}, []
-    for slot in slots:
-        names = [keys[n] for n in map(_squeezed, (slot.name, *slot.aliases)) if n in keys]
-        if names:
-            specs[slot.name] = _checked(_spec(given[names[0]], slot), slot)
-            chosen.append(slot.name)
-        else:
-            specs[slot.name] = _spec(slot.default, slot)
+        if not key.startswith(f"{SLOPE_SCALE}("):  # Its slopes may all have been given priors.
+            hint = nearest(keys[key], known.values())
+            raise Error(f"The model has no parameter {keys[key]!r} to put a prior on. {hint}")
     return specs, chosen
 
 
 def bounds(spec: PriorSpec) -> tuple[float, float]:
     """The ends of a prior's support."""
+    if spec.name in _SUPPORTS:
+        return _SUPPORTS[spec.name]
     distribution = getattr(pm, spec.name)
     if issubclass(distribution, PositiveContinuous):
-        return 0, np.inf
+        return (spec.args.get("alpha", 0) if spec.name == "Wald" else 0), np.inf
     if issubclass(distribution, UnitContinuous):
         return 0, 1
     if issubclass(distribution, BoundedContinuous):
@@ -139,7 +155,7 @@ def _checked(spec: PriorSpec, slot: Slot) -> PriorSpec:
             raise Error(f"{refusal} the value must lie between {lowest} and {highest}.")
         return spec
     distribution: Any = getattr(pm, spec.name, None)
-    if Continuous not in getattr(distribution, "__mro__", ()):
+    if spec.name not in _SUPPORTS and Continuous not in getattr(distribution, "__mro__", ()):
         hint = nearest(spec.name, set(pm.distributions.continuous.__all__) - {spec.name})
         raise Error(f"{refusal} that distribution is not supported. {hint}")
     accepted = set(inspect.signature(distribution.dist).parameters) - {"args", "kwargs"}
@@ -148,8 +164,9 @@ def _checked(spec: PriorSpec, slot: Slot) -> PriorSpec:
             f"{refusal} it has no argument {name!r}. Its arguments are {listing(sorted(accepted))}."
         )
     try:
-        variable = distribution.dist(**spec.args)
-        density = pm.logp(variable, np.float64(0.5)).eval(mode="FAST_COMPILE")
+        with building_graphs():
+            variable = distribution.dist(**spec.args)
+            density = pm.logp(variable, np.float64(0.5)).eval(mode="FAST_COMPILE")
     except (TypeError, ValueError, NotImplementedError, ParameterValueError) as error:
         raise Error(f"{refusal} {error}. Check its arguments.") from None
     if np.isnan(density) or any(

@@ -51,6 +51,7 @@ class Unknown:
     scale: Array  # a first guess at its posterior SD, before allowing for the sample size
     unit: Any = None  # what `spread_multiple` multiplies, for a group SD
     is_latent: bool = False  # already close to standard normal
+    names: Sequence[str] = ()  # of its values' priors, where each has one
 
 
 def data(name: str, value: Any, static: Sequence[int] = ()) -> Any:
@@ -68,17 +69,23 @@ class Unknowns:
 
     priors: Mapping[str, PriorSpec]
     created: list[Unknown] = field(default_factory=list)
+    learned_scales: dict[str, Any] = field(default_factory=dict)
 
     def vector(self, name: str, slots: Sequence[Slot], is_spread: bool = False) -> Any:
         """Independent values, with one PyMC variable per distribution."""
         batches: dict[tuple[Any, ...], list[int]] = {}
         for position, slot in enumerate(slots):
             spec = self.priors[slot.name]
-            batches.setdefault((spec.name, *sorted(spec.args)), []).append(position)
-        pieces = [
-            self._batch(f"{name}_{k}" if k else name, [slots[i] for i in members], is_spread)
-            for k, members in enumerate(batches.values())
-        ]
+            ends = () if spec.name == CONSTANT else bounds(spec)
+            key = (spec.name, spec.scaled_by, *ends, *sorted(spec.args))
+            batches.setdefault(key, []).append(position)
+        pieces = []
+        for k, members in enumerate(batches.values()):
+            own = [slots[i] for i in members]
+            earlier = len(self.created)
+            pieces.append(self._batch(f"{name}_{k}" if k else name, own, is_spread))
+            for unknown in self.created[earlier:]:
+                unknown.names = [slot.name for slot in own]
         if len(pieces) == 1:
             return pieces[0]
         order = np.argsort([position for members in batches.values() for position in members])
@@ -124,11 +131,17 @@ class Unknowns:
         if specs[0].name == CONSTANT:
             return arguments["value"]
         distribution, (lower, upper) = getattr(pm, specs[0].name), bounds(specs[0])
+        if specs[0].scaled_by:
+            return self._shrunk(name, distribution.dist(**arguments), slots)
         if not arguments:
             arguments["shape"] = (data(f"{name}_size", [len(slots)])[0],)
         if np.isinf([lower, upper]).all():
             scale = np.array([slot.scale for slot in slots])
             return self._keep(distribution(name, **arguments), typical, scale)
+        if (lower, upper) == (0, 1):
+            arguments["default_transform"] = transforms.logodds
+        elif specs[0].name == "Wald" and lower:
+            arguments["default_transform"] = transforms.Interval(bounds_fn=lambda *x: (x[-1], None))
         if (lower, upper) != (0, np.inf) or slots[0].domain != "positive":
             return self._keep(distribution(name, **arguments), np.zeros(len(slots)))
         if is_spread:
@@ -136,6 +149,18 @@ class Unknowns:
         return self._keep(
             distribution(name, **arguments, default_transform=transforms.log), np.log(typical)
         )
+
+    def _shrunk(self, name: str, distribution: Any, slots: Sequence[Slot]) -> Any:
+        """Slopes times a learned scale: non-centred while it is small, and centred once large."""
+        specs = [self.priors[slot.name] for slot in slots]
+        multiplier = self.learned_scales[specs[0].scaled_by]
+        widths = data(f"{name}_width", [spec.args["sigma"] for spec in specs])
+        precision = data(f"{name}_precision", [slot.precision for slot in slots])
+        raw = self._keep(pm.Flat(f"{name}_raw", shape=widths.shape), np.zeros(len(slots)))
+        spread = widths / pt.sqrt(1 + (multiplier * widths) ** 2 * precision)
+        density = pm.logp(distribution, spread * raw, warn_rvs=False)
+        pm.Potential(f"{name}_prior", density + pt.log(spread))
+        return multiplier * spread * raw
 
     def _spread(self, name: str, distribution: Any, typical: Array) -> Any:
         # Not a PyMC transform, because those cannot read data such as the unit.

@@ -13,6 +13,7 @@ from multilevelcoda_pymc.plots.style import (
     colour,
     comparable,
     legend,
+    mark_unsupported,
     marker,
     panels,
     reference_line,
@@ -20,6 +21,7 @@ from multilevelcoda_pymc.plots.style import (
 )
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.predict import Prediction
+from multilevelcoda_pymc.prediction.tables import UNSUPPORTED_NOTE, is_unsupported
 
 _MOST_INTERVALS = 2000
 
@@ -66,8 +68,9 @@ def plot_estimates(result: Estimates, ci_prob: float, labels: Mapping[str, str] 
     _rows(axes[0, 0], [names(row) for row in rows])
     if rest:
         legend(figure, handles)
+    note = f"\n○ {UNSUPPORTED_NOTE}" if is_unsupported(summary).any() else ""
     figure.supxlabel(
-        f"{names.sentence(result.quantity)}, with {100 * ci_prob:g}% interval", fontsize=10
+        f"{names.sentence(result.quantity)}, with {100 * ci_prob:g}% interval{note}", fontsize=10
     )
     return figure
 
@@ -118,7 +121,9 @@ def intervals(ax: Any, summary: pd.DataFrame, y: Any, series: int) -> Any:
             fontsize=8,
             color=colour(series),
         )
-    return ax.plot(summary["mean"], y, marker(series), color=colour(series), markersize=5)[0]
+    handle = ax.plot(summary["mean"], y, marker(series), color=colour(series), markersize=5)[0]
+    mark_unsupported(ax, summary["mean"], y, is_unsupported(summary), series, 6.5)
+    return handle
 
 
 def _rows(ax: Any, labels: list[str]) -> None:

@@ -7,7 +7,9 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.errors import Error
 
@@ -83,6 +85,15 @@ def reference_line(draw: Any, value: float | None) -> None:
     """`draw` is an axis's axhline or axvline."""
     if value is not None:
         draw(value, color="0.35", linewidth=0.7, zorder=0)
+
+
+def mark_unsupported(
+    ax: Axes, x: ArrayLike, y: ArrayLike, outside: pd.Series, series: int, size: float
+) -> None:
+    """Hollow circles over the estimates of moves that leave the data."""
+    if outside.any():
+        points = (np.asarray(values)[outside.to_numpy()] for values in (x, y))
+        ax.plot(*points, "o", color=colour(series), markerfacecolor="white", markersize=size)
 
 
 class Names:

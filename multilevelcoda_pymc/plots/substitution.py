@@ -15,10 +15,12 @@ from multilevelcoda_pymc.plots.style import (
     comparable,
     dashes,
     legend,
+    mark_unsupported,
     marker,
     panels,
     reference_line,
 )
+from multilevelcoda_pymc.prediction.tables import UNSUPPORTED_NOTE, is_unsupported
 
 _UNITS = {1440.0: "minutes", 24.0: "hours", 100.0: "percentage points", 1.0: "share of the total"}
 
@@ -65,12 +67,16 @@ def plot_substitution(
             ax.set_title("\n".join(filter(None, title)), fontsize=10)
     legend(figure, {names(part): handles[part] for part in order if part in handles}, "Taken from")
     unit = unit or _UNITS.get(result.total, f"of {result.total:g}")
-    note = (
-        "\n× not everyone can make this move; curves end where nobody can"
-        if (summary["feasible"] < 1).any()
-        else ""
-    )
-    figure.supxlabel(f"Amount reallocated ({names(unit)}){note}", fontsize=10)
+    lines = [f"Amount reallocated ({names(unit)})"]
+    if (summary["feasible"] < 1).any():
+        lines.append("× not everyone can make this move; curves end where nobody can")
+    if is_unsupported(summary).any():
+        lines.append(f"○ {UNSUPPORTED_NOTE}")
+    if result.pooled:
+        lines.append(
+            f"Every {', '.join(map(names, result.pooled))} starts from the pooled reference"
+        )
+    figure.supxlabel("\n".join(lines), fontsize=10)
     figure.supylabel(
         f"{names.sentence(result.quantity)}\n({100 * ci_prob:g}% credible interval)",
         fontsize=10,
@@ -100,6 +106,7 @@ def _curve(ax: Any, curve: pd.DataFrame, k: int, offset: float) -> Any:
         )
         handle = ax.plot(x, curve["mean"], color=colour(k), linestyle=dashes(k), linewidth=1.6)[0]
         ax.margins(x=0)
+    mark_unsupported(ax, x, curve["mean"], is_unsupported(curve), k, 3.5 if len(curve) > 1 else 6.5)
     if partial.any():
         ax.plot(
             x[partial],

@@ -30,9 +30,14 @@ def prior_predictive(m: Fit, draws: int = 500, random_seed: Seed = None) -> xr.D
 def posterior_predictive(m: Fit, draws: int | None = None, random_seed: Seed = None) -> xr.DataTree:
     """Add the `posterior_predictive` group to `m.idata`, and return it.
 
-    `draws` keeps that many per chain. Censoring is not applied to the replicated outcomes.
+    `draws` keeps that many per chain. ArviZ needs the same draws in `log_likelihood`, so that
+    group follows. Censoring is not applied to the replicated outcomes.
     """
     m.idata["posterior_predictive"] = replications(m, draws, random_seed)
+    if "log_likelihood" in m.idata:
+        kept = m.idata["posterior_predictive"].indexes["draw"]
+        if not m.idata["log_likelihood"].indexes["draw"].equals(kept):
+            log_likelihood(m)
     return m.idata
 
 
@@ -45,14 +50,18 @@ def replications(m: Fit, draws: int | None, random_seed: Seed) -> xr.Dataset:
 
 def log_likelihood(m: Fit) -> xr.DataTree:
     """Add the pointwise `log_likelihood` group to `m.idata`, and return it."""
-    surface = surface_of(checked_fit(m))
-    check_size(surface.count * len(m.data), "Use mc.loo, which works in blocks.")
-    values = np.empty((surface.count, len(m.data)))
-    for rows, block in pointwise(m, surface):
+    draws = checked_fit(m).unadjusted
+    if "posterior_predictive" in m.idata:
+        kept = m.idata["posterior_predictive"].indexes["draw"]
+        draws = Draws(m.layout, draws.dataset.sel(draw=kept))
+    check_size(draws.count * len(m.data), "Use mc.loo, which works in blocks.")
+    values = np.empty((draws.count, len(m.data)))
+    for rows, block in pointwise(m, draws=draws):
         values[:, rows] = block
-    m.idata["log_likelihood"] = labelled_draws(
-        values, surface.chains, {"row": np.arange(len(m.data))}
-    ).to_dataset(name="y")
+    labelled = labelled_draws(values, draws.chains, {"row": np.arange(len(m.data))})
+    m.idata["log_likelihood"] = labelled.assign_coords(draw=draws.dataset["draw"]).to_dataset(
+        name="y"
+    )
     return m.idata
 
 

@@ -1,65 +1,73 @@
 """The likelihood of whole clusters, with their own effects integrated out by quadrature."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from multilevelcoda_pymc.arrays import BLOCK_VALUES, Array, first_rows, threaded
+from multilevelcoda_pymc.arrays import BLOCK_VALUES, Array, is_constant_within, threaded
 from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.errors import Error
+from multilevelcoda_pymc.formula.surveys import level_weights
 from multilevelcoda_pymc.inference.fitted import Fit
-from multilevelcoda_pymc.prediction.likelihood import Likelihood
-from multilevelcoda_pymc.prediction.measures import normal_nodes, predictor_draws
+from multilevelcoda_pymc.inference.likelihood import Likelihood
+from multilevelcoda_pymc.model.layout import Block
+from multilevelcoda_pymc.prediction.measures import predictor_draws
 from multilevelcoda_pymc.prediction.rows import RowEvaluator
 from multilevelcoda_pymc.prediction.surface import surface_of
+from multilevelcoda_pymc.quadrature import normal_nodes
+
+# Some rows' linear predictors and positions, to the sum of their log-likelihoods in each draw.
+type _Sum = Callable[[list[Array], Array], Array]
 
 
 def cluster_log_likelihood(m: Fit, ids: tuple[str, ...]) -> Iterator[tuple[Array, Array]]:
     """Blocks of cluster positions with their (draws, clusters) log-likelihoods."""
-    surface, members = surface_of(m), clusters(m.data, ids)
-    evaluator, likelihood = (
-        RowEvaluator(m.layout.design, surface, m.data, 0),
-        Likelihood(surface, m.data),
-    )
-    own = [
-        (i, k)
-        for i, p in enumerate(surface.predictors)
-        for k, g in enumerate(p.groups)
-        if _lies_within(m, g.ids, members.codes)
-    ]
-    if len(own) > 1 or any(surface.predictors[i].groups[k].ids != ids for i, k in own):
+    problem = m.problem
+    surface = surface_of(m, m.unadjusted)
+    members = clusters(m.data, ids)
+    evaluator = RowEvaluator(m.layout.design, surface, m.data, 0)
+    likelihood = Likelihood(m.layout, problem.outcome)
+    codes = {
+        block: problem.predictors[block.predictor].clusters[block.grouping].codes
+        for block in m.layout.blocks
+        if block.grouping is not None
+    }
+    own = [block for block in codes if is_constant_within(members.codes, codes[block])]
+    if len(own) > 1 or any(codes[block].max() != members.codes.max() for block in own):
         raise Error(
             f"Other group effects lie within {':'.join(ids)}, so LOO cannot leave it out. Use "
             "mc.kfold with the same by=."
         )
-    order, ends = np.argsort(members.codes, kind="stable"), np.cumsum(np.bincount(members.codes))
+    order = np.argsort(members.codes, kind="stable")
+    ends = np.cumsum(np.bincount(members.codes))
+    counts = level_weights(m.layout.design, m.data, members, problem.outcome.weights)
+    weights = problem.outcome.weights / counts[members.codes]
+
+    def summed(etas: list[Array], rows: Array) -> Array:
+        return likelihood(etas, surface.parameters, rows) @ weights[rows]
 
     def work(cluster: int) -> Array:
         rows = order[ends[cluster - 1] if cluster else 0 : ends[cluster]]
         pieces = np.array_split(rows, int(np.ceil(len(rows) * surface.count / BLOCK_VALUES)))
         if not own:
-            return np.sum([likelihood(evaluator.etas(p), p).sum(1) for p in pieces], axis=0)
-        return _integral(evaluator, likelihood, pieces, *own[0])
+            return np.sum([summed(evaluator.etas(piece), piece) for piece in pieces], axis=0)
+        return _integral(evaluator, summed, pieces, own[0], problem.is_quadratic)
 
     for cluster, values in enumerate(threaded(work, range(len(ends)))):
-        yield np.array([cluster]), values[:, None]
-
-
-def _lies_within(m: Fit, ids: tuple[str, ...], outer: Array) -> bool:
-    codes = clusters(m.data, ids).codes
-    return bool((outer[first_rows(codes)][codes] == outer).all())
+        yield np.array([cluster]), counts[cluster] * values[:, None]
 
 
 def _integral(
-    evaluator: RowEvaluator, likelihood: Likelihood, pieces: list[Array], index: int, position: int
+    evaluator: RowEvaluator, summed: _Sum, pieces: list[Array], block: Block, is_quadratic: bool
 ) -> Array:
+    index = block.predictor
+    position = block.grouping or 0
+    size = block.size
     predictor = evaluator.surface.predictors[index]
-    factor, effects = (
-        predictor.groups[position].factor,
-        evaluator.effects(index, pieces[0][:1])[position],
-    )
+    factor = block.to_fitted @ predictor.groups[position].factor[..., :size]
+    effects = evaluator.effects(index, pieces[0][:1])[position]
     assert effects is not None
-    drawn, size = effects[..., 0], effects.shape[1]
+    drawn = effects[..., 0] @ block.to_fitted.T
     # The nodes follow each draw's conditional posterior. The data's information is what the
     # curvature of the log-likelihood gives, found by differences around the drawn effects.
     spread = drawn.std(0)
@@ -70,16 +78,18 @@ def _integral(
         for rows in pieces:
             etas, matrices = evaluator.etas(rows), evaluator.matrices[index].take(rows)
             only = matrices.only_groups()
-            for node, shift in enumerate(shifts):
+            for node, shift in enumerate(shifts @ block.to_reported.T):
                 moved = [shift[..., None] if k == position else None for k in range(len(only.z))]
                 eta = etas[index] + predictor_draws(predictor.coefficients[..., :0], only, moved)
-                total[node] += likelihood([*etas[:index], eta, *etas[index + 1 :]], rows).sum(1)
+                total[node] += summed([*etas[:index], eta, *etas[index + 1 :]], rows)
         return total
 
     first, second = np.tril_indices(size)
     axes = np.eye(size) * spread * 1e-2
     probes = np.vstack([np.zeros(size), axes, axes[first] + axes[second]])
     values = at(np.broadcast_to(probes[:, None], (len(probes), *drawn.shape)))
+    # A draw at the edge of the link's range has no curvature there, and takes the prior's nodes.
+    values[:, ~np.isfinite(values).all(0)] = 0
     single, steps = values[1 : size + 1] - values[0], np.diag(axes)
     information = np.zeros(factor.shape)
     bends = (values[size + 1 :] - values[0] - single[first] - single[second]).T / (
@@ -94,7 +104,7 @@ def _integral(
         precision, factor.mT @ (slope[..., None] + information @ drawn[..., None])
     )
     root = np.linalg.inv(np.linalg.cholesky(precision)).mT
-    nodes, weights = _nodes(size, evaluator)
+    nodes, weights = (np.zeros((1, size)), np.ones(1)) if is_quadratic else normal_nodes(size)
     standard = centre + root @ nodes[:, None, :, None]
     terms = (
         at((factor @ standard)[..., 0] - drawn)
@@ -103,15 +113,3 @@ def _integral(
     return (
         np.logaddexp.reduce(terms + np.log(weights)[:, None], axis=0) + np.linalg.slogdet(root)[1]
     )
-
-
-def _nodes(size: int, evaluator: RowEvaluator) -> tuple[Array, Array]:
-    surface = evaluator.surface
-    is_quadratic = (
-        surface.family.is_normal
-        and surface.link.name == "identity"
-        and len(surface.predictors) == 1
-    )
-    if is_quadratic and not (surface.response.status or surface.response.event):
-        return np.zeros((1, size)), np.ones(1)  # One node is then exact.
-    return normal_nodes(size)

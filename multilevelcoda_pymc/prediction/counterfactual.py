@@ -13,10 +13,19 @@ from multilevelcoda_pymc.prediction.grids import Grid
 from multilevelcoda_pymc.prediction.measures import Measure, integrated, predictor_draws
 from multilevelcoda_pymc.prediction.surface import PredictorDraws, Surface
 
-# For some reference rows: the columns that change, each (moves, rows), and which are possible.
-type Change = Callable[[Grid], tuple[dict[str, Array], Array]]
-
 _CACHE_SIZED = 2**16
+
+
+@dataclass(frozen=True)
+class Moved:
+    """Some reference rows after each move. Every array is (moves, rows)."""
+
+    columns: dict[str, Array]  # those that change
+    possible: Array
+    supported: Array | bool = True
+
+
+type Change = Callable[[Grid], Moved]
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class Contrast:
     baseline: Array
     difference: Array
     feasible: Array  # (moves,): those rows' share of the weight
+    supported: Array  # and the share of the rows that stay within the data
 
 
 def contrast(
@@ -41,17 +51,18 @@ def contrast(
     predictors = surface.predictors[:1] if measure.is_linear else surface.predictors
     main = predictors[0]
     outcomes, draws, columns = main.coefficients.shape
-    probe = main.encode(grid.take(slice(1)).columns | change(grid.take(slice(1)))[0])
+    probe = main.encode(grid.take(slice(1)).columns | change(grid.take(slice(1))).columns)
     has_slopes = bool(grid.levels) and any(np.ndim(x) == 2 for z in probe.z for x in z)
     # Then only the averaged columns are needed, and draws come in once, at the end.
     averages_first = measure.is_linear and not has_slopes and not (needs_baseline and grid.levels)
 
     def work(span: slice) -> tuple[Array, ...]:
         rows = grid.take(span)
-        changed, possible = change(rows)
-        weights = possible * rows.weights
+        moved = change(rows)
+        weights = moved.possible * rows.weights
         pairs = [
-            _Pair(p, rows, changed, moves, with_effects=not averages_first) for p in predictors
+            _Pair(p, rows, moved.columns, moves, with_effects=not averages_first)
+            for p in predictors
         ]
         if averages_first:
             sums = pairs[0].column_sums(weights)
@@ -59,27 +70,29 @@ def contrast(
             sums = pairs[0].linear_sums(weights)
         else:
             sums = _measure_sums(surface, measure, pairs, weights, integrate)
-        return *sums, weights.sum(1), (~possible).sum(1)
+        marks = np.array([moved.possible, moved.possible & moved.supported])
+        return *sums, marks @ rows.weights, (~marks).sum(2)
 
     if measure.is_linear:
         spans = blocks(
             len(grid.weights), moves * max(columns, 8) + (0 if averages_first else outcomes * draws)
         )
     else:
-        spans = blocks(len(grid.weights), outcomes * draws, _CACHE_SIZED)
+        budget = max(_CACHE_SIZED, measure.rows_at_once * outcomes * draws)
+        spans = blocks(len(grid.weights), outcomes * draws, budget)
     totals = reduce(lambda a, b: tuple(map(np.add, a, b)), threaded(work, spans))
     baseline, difference, mass, refused = totals
     if averages_first:
         baseline, difference = (main.coefficients @ x[:-1] + x[-1] for x in (baseline, difference))
-    divisor = np.where(mass > 0, mass, np.nan)
-    return Contrast(baseline / divisor, difference / divisor, np.where(refused > 0, mass, 1.0))
+    divisor = np.where(mass[0] > 0, mass[0], np.nan)
+    return Contrast(baseline / divisor, difference / divisor, *np.where(refused > 0, mass, 1.0))
 
 
 def average(surface: Surface, grid: Grid, measure: Measure, integrate: bool = False) -> Array:
     """The measure averaged over the reference rows: (components, draws)."""
 
-    def nothing(rows: Grid) -> tuple[dict[str, Array], Array]:
-        return {}, np.ones((1, len(rows.weights)), dtype=bool)
+    def nothing(rows: Grid) -> Moved:
+        return Moved({}, np.ones((1, len(rows.weights)), dtype=bool))
 
     return contrast(surface, grid, nothing, 1, measure, integrate).baseline[..., 0]
 
@@ -98,6 +111,7 @@ class _Pair:
         before, after = predictor.encode(rows.columns), predictor.encode(rows.columns | changed)
         size = len(rows.weights)
         self.coefficients, self.before = predictor.coefficients, Matrices.of(before, size)
+        self.is_moved = bool(changed)
         self.varying = [k for k, values in enumerate(after.x) if np.ndim(values) == 2]
         self.dx = stacked([after.x[k] - before.x[k] for k in self.varying], (moves, size))
         self.doffset = np.broadcast_to(after.offset - before.offset, (moves, size))
@@ -154,7 +168,7 @@ def _measure_sums(
     before = value(etas, [pair.before for pair in pairs])
     slopes = [np.ascontiguousarray(pair.coefficients[..., pair.varying]) for pair in pairs]
     difference = np.zeros((len(weights), *before.shape[:2]))
-    for move in np.flatnonzero(weights.any(1)).tolist():
+    for move in np.flatnonzero(weights.any(1) & pairs[0].is_moved).tolist():
         moved, rows = [], []
         for pair, eta, coefficients in zip(pairs, etas, slopes, strict=True):
             step = pair.step(move)

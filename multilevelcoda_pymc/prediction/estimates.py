@@ -14,12 +14,13 @@ from multilevelcoda_pymc.arrays import Array, blocks, threaded
 from multilevelcoda_pymc.errors import Error, listing
 from multilevelcoda_pymc.inference.posterior import SAMPLE
 from multilevelcoda_pymc.inference.summary import describe
+from multilevelcoda_pymc.prediction.tables import interval_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_VALUES = 500_000_000  # 4 GB
-_RESERVED = {*SAMPLE, "mean", "sd", "lower", "upper", "feasible"}
+_RESERVED = {*SAMPLE, "mean", "sd", "lower", "upper", "feasible", "supported"}
 
 
 @dataclass(eq=False, repr=False)
@@ -40,6 +41,17 @@ class Estimates:
         )
         statistics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return self.keys.assign(**self.extra, **statistics)
+
+    def table(
+        self,
+        ci_prob: float = 0.95,
+        digits: int | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> pd.DataFrame:
+        """A row of "estimate [lower, upper]" per quantity, starred if it excludes no effect."""
+        text = interval_text(self.summary(ci_prob), self.null, digits)
+        table = self.keys.join(text.rename(self.quantity)).set_index(list(self.keys))
+        return table.rename(index=dict(labels or {}))
 
     @cached_property
     def draws(self) -> xr.DataArray:

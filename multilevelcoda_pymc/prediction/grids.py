@@ -1,6 +1,6 @@
 """Reference rows: who the model is asked about, and how much each counts."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -11,8 +11,15 @@ import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, first_rows
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import clusters, combinations, label, labelled, level_label
-from multilevelcoda_pymc.errors import Error, nearest
+from multilevelcoda_pymc.data.frames import (
+    cluster_ids,
+    clusters,
+    combinations,
+    label,
+    labelled,
+    level_label,
+)
+from multilevelcoda_pymc.errors import Error, check_choice, nearest
 from multilevelcoda_pymc.formula.variables import columns_of
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.simplex.operations import checked_finite
@@ -28,7 +35,7 @@ class Grid:
     weights: Array
     levels: dict[tuple[str, ...], pd.Categorical]  # each row's group; empty for no group effects
 
-    def take(self, rows: slice) -> "Grid":
+    def take(self, rows: slice | Array) -> "Grid":
         columns = {name: values[rows] for name, values in self.columns.items()}
         levels = {ids: values[rows] for ids, values in self.levels.items()}
         return Grid(columns, self.weights[rows], levels)
@@ -44,34 +51,82 @@ class Grid:
         }
         return Grid(self.columns | fixed, self.weights, self.levels)
 
+    def without_groups(self) -> "Grid":
+        return Grid(self.columns, self.weights, {})
+
+
+def sample_grid(surface: Surface, weight: str, fixed: Collection[str], merge: bool) -> Grid:
+    """Every fitted row, weighted within and then over clusters. `merge` pools equal rows."""
+    ids = cluster_ids(surface.data, surface.idvars, surface.groupings)
+    weights = _row_weights(surface, ids, weight)[1]
+    source = columns_of(surface.data)
+    columns = {name: source[name] for name in sorted(surface.variables)}
+    grid = Grid(columns, weights / weights.sum(), {})
+    if not merge:
+        return grid
+    cells = combinations((x for name, x in columns.items() if name not in fixed), len(weights))
+    return Grid(grid.take(first_rows(cells)).columns, np.bincount(cells, grid.weights), {})
+
+
+def balanced_factors(surface: Surface, factors: str, fixed: Collection[str]) -> list[str]:
+    """The factors whose levels are to count equally."""
+    check_choice("factors", factors, ("observed", "equal"))
+    names = surface.factors.intersection(covariates(surface)) - set(fixed)
+    return sorted(names) if factors == "equal" else []
+
+
+def balanced(surface: Surface, grid: Grid, names: list[str]) -> Grid:
+    """Each row once for every combination of these factors' levels."""
+    if not names:
+        return grid
+    levels = [observed_values(surface, name) for name in names]
+    count = prod(map(len, levels))
+    if count > MAX_SCENARIOS:
+        raise Error(f"The factors have over {MAX_SCENARIOS:,} combinations. Fix some with at=.")
+    rows, *codes = np.indices((len(grid.weights), *map(len, levels))).reshape(len(names) + 1, -1)
+    copies = grid.take(rows)
+    columns = {
+        name: pd.Categorical.from_codes(own, values)
+        if isinstance(values[0], str)
+        else np.array(values)[own]
+        for name, values, own in zip(names, levels, codes, strict=True)
+    }
+    return Grid(copies.columns | columns, copies.weights / count, copies.levels)
+
+
+def _row_weights(surface: Surface, ids: tuple[str, ...], weight: str) -> tuple[Array, Array]:
+    """Each row's cluster, and weights under which a cluster's rows add up to its count."""
+    check_choice("weight", weight, ("equal", "proportional"))
+    weights = surface.weights
+    if not ids:
+        return np.arange(len(weights)), weights
+    cluster = clusters(surface.data, ids).codes.astype(int)
+    if weight == "proportional":
+        return cluster, weights
+    # A survey weight stands for people, a frequency for rows.
+    sizes = np.bincount(cluster, weights if surface.response.frequency_weights else None)
+    return cluster, weights / sizes[cluster]
+
 
 def reference_grid(
     surface: Surface,
     by_cluster: bool,
     depth: int | None = None,
     weight: str = "equal",
-    fixed: Any = (),
+    fixed: Collection[str] = (),
+    own_means: Mapping[str, list[Array]] | None = None,
 ) -> Grid:
     """The grand-mean reference, or each cluster's own.
 
     Numbers sit at their means and factors keep their frequencies, except the `fixed` ones, which
     the caller sets. Clusters are those of the first `depth` id columns; without any, the rows.
+    `own_means` gives a composition further levels: each row's mean coordinates at them.
     """
     data, weights = surface.data, surface.weights
     ids = surface.idvars[:depth]
-    cluster = clusters(data, ids).codes.astype(int) if ids else np.arange(len(data))
-    mass = np.bincount(cluster, weights)
-    counted = mass
-    if ids and weight == "equal":  # A survey weight stands for people, a frequency for rows.
-        counted = (
-            np.ones(len(mass))
-            if surface.response.frequency_weights
-            else mass / np.bincount(cluster)
-        )
-    row_weights = weights * (counted / mass)[cluster]  # Each cluster's rows add up to its count.
+    cluster, row_weights = _row_weights(surface, ids, weight)
     unit = cluster if by_cluster else np.zeros(len(data), dtype=int)
-    groupings = {g.ids for p in surface.predictors for g in p.groups} if by_cluster else set()
-    levels = {names: clusters(data, names) for names in sorted(groupings)}
+    levels = {names: clusters(data, names) for names in surface.groupings if by_cluster}
     source = columns_of(data)
     averaged = surface.factors | surface.stepped.intersection(covariates(surface))
     factors = [source[name] for name in sorted(averaged - set(fixed))]
@@ -98,7 +153,11 @@ def reference_grid(
             np.array([mean(source[c], row_weights) for c in recipe.columns(level)]).T
             for level in shown
         ]
-        columns |= at_coordinates(recipe, list(np.cumsum(means, axis=0)))
+        inner = [
+            np.array([mean(x, row_weights) for x in level.T]).T
+            for level in (own_means or {}).get(recipe.name, [])
+        ]
+        columns |= at_coordinates(recipe, [*np.cumsum(means, axis=0), *inner])
     return Grid(columns, share / share.sum(), {names: x[first] for names, x in levels.items()})
 
 
@@ -138,7 +197,6 @@ def covariates(surface: Surface) -> list[str]:
 
 def observed_values(surface: Surface, name: str) -> list[Any]:
     """A column's distinct values, in order."""
-    _check_covariate(surface, name)
     values = surface.data[name]
     return (
         list(labelled(values, sort=True).categories)
@@ -147,7 +205,7 @@ def observed_values(surface: Surface, name: str) -> list[Any]:
     )
 
 
-def _check_covariate(surface: Surface, name: str) -> None:
+def check_covariate(surface: Surface, name: str) -> None:
     if name not in covariates(surface):
         raise Error(
             f"{name!r} is not a covariate of the model. {nearest(name, covariates(surface))}"
@@ -155,7 +213,7 @@ def _check_covariate(surface: Surface, name: str) -> None:
 
 
 def _values(surface: Surface, name: str, given: Any) -> list[Any]:
-    _check_covariate(surface, name)
+    check_covariate(surface, name)
     listed = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
     if not listed:
         raise Error(f"No value was given for {name!r}. Give at least one.")

@@ -2,19 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
-from scipy import linalg, special
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import check_choice
 from multilevelcoda_pymc.formula.matrices import Matrices
 from multilevelcoda_pymc.model.predictor import linear_predictor
 from multilevelcoda_pymc.prediction.surface import PredictorDraws, Surface
-
-_QUADRATURE_NODES = 31
-_QUASI_RANDOM_NODES = 128
+from multilevelcoda_pymc.quadrature import normal_nodes
 
 
 @dataclass(frozen=True)
@@ -24,6 +20,7 @@ class Measure:
     compute: Callable[[list[Array]], Array]
     components: tuple[str, ...]
     is_linear: bool  # it is the main predictor itself
+    rows_at_once: int = 1  # at least, if it keeps to the cache by itself
 
 
 def measure_of(surface: Surface, scale: str) -> Measure:
@@ -67,34 +64,20 @@ def integrated(
     varying = [k for k, predictor in enumerate(surface.predictors) if predictor.groups]
     if measure.is_linear or not varying:
         return measure.compute(etas)
-    roots = [_group_root(surface.predictors[k], rows[k]) for k in varying]
+    roots = [group_root(surface.predictors[k], rows[k]) for k in varying]
     cuts = np.cumsum([root.shape[-1] for root in roots])
     total = np.zeros(())
-    for node, weight in zip(*normal_nodes(int(cuts[-1])), strict=True):
+    # Small group SDs need few nodes for the same accuracy.
+    per_axis = min(int(5 + 8 * roots[0].max()), 31) if cuts[-1] == 1 else None
+    for node, weight in zip(*normal_nodes(int(cuts[-1]), per_axis), strict=True):
         shifted = list(etas)
         for k, root, piece in zip(varying, roots, np.split(node, cuts[:-1]), strict=True):
-            shifted[k] = etas[k] + root @ piece
+            shifted[k] = etas[k] + np.einsum("...k,k", root, piece)
         total = total + weight * measure.compute(shifted)
     return total
 
 
-@cache
-def normal_nodes(size: int) -> tuple[Array, Array]:
-    """Points and weights for averaging over a standard normal of this many dimensions."""
-    if size <= 2:
-        points, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_NODES if size == 1 else 11)
-        index = np.indices((len(points),) * size).reshape(size, -1).T
-        return points[index], weights[index].prod(1) / weights.sum() ** size
-    from scipy.stats import qmc
-
-    half = special.ndtri(qmc.Sobol(size, rng=0).random(_QUASI_RANDOM_NODES // 2))
-    points = np.vstack([half, -half])
-    # Matching the first three moments exactly removes most of the error.
-    points = points @ np.linalg.inv(linalg.sqrtm(points.T @ points / len(points)))
-    return points, np.full(len(points), 1 / len(points))
-
-
-def _group_root(predictor: PredictorDraws, rows: Matrices) -> Array:
+def group_root(predictor: PredictorDraws, rows: Matrices) -> Array:
     """The root of the covariance that groups add to η: (outcomes, draws, rows, outcomes)."""
     outcomes, draws, _ = predictor.coefficients.shape
     covariance = np.zeros(())

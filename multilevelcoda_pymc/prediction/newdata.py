@@ -38,9 +38,12 @@ def model_rows(surface: Surface, newdata: Any, also: set[str]) -> pd.DataFrame:
             column(frame, name)
     for recipe in surface.compositions:
         if recipe.total_column in surface.variables and recipe.total_column not in frame:
-            frame[recipe.total_column] = sum(numbers(frame, part) for part in recipe.parts)
+            frame[recipe.total_column] = recipe.raw_totals(frame)
     for recipe in used_compositions(surface):
-        columns |= _coordinates(recipe, frame, surface.data)
+        # An earlier day is split around the same cluster means as the present one.
+        sources = (r for r in surface.compositions if recipe.is_shift_of(r))
+        source = next((r for r in sources if set(r.parts) <= set(frame)), recipe)
+        columns |= _coordinates(recipe, source, frame, surface.data)
     for name in sorted((surface.variables | also) - set(columns)):
         is_text = surface.data[name].dtype == "category"
         columns[name] = (
@@ -68,10 +71,12 @@ def _known_levels(frame: pd.DataFrame, name: str, fitted: pd.Series) -> pd.Categ
 
 
 def _coordinates(
-    recipe: Coordinates, frame: pd.DataFrame, fitted: pd.DataFrame
+    recipe: Coordinates, source: Coordinates, frame: pd.DataFrame, fitted: pd.DataFrame
 ) -> dict[str, Array]:
     parts = positive_parts(frame, recipe.parts)
     aggregate = recipe.forward(parts)
+    if source is not recipe:
+        parts = positive_parts(frame, source.parts)
     present = next(
         (k for k, name in enumerate(recipe.idvars) if name not in frame), len(recipe.idvars)
     )
@@ -83,4 +88,6 @@ def _coordinates(
         known_mean = known_mean + recipe.read(fitted, recipe.levels[depth])
         positions = old.categories.get_indexer(new.categories)[new.codes]
         mean[positions >= 0] = known_mean[first_rows(old.codes)[positions[positions >= 0]]]
-    return recipe.split(aggregate, [*means, *[aggregate] * (len(recipe.idvars) - present)])
+    return recipe.split(
+        aggregate, [*means, *[recipe.forward(parts)] * (len(recipe.idvars) - present)]
+    )

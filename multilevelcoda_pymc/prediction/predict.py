@@ -175,6 +175,8 @@ def expected_name(surface: Surface) -> str:
         outcome_name(surface),
         surface.response.categories,
     )
+    if surface.response.composition:
+        return f"{kind} {name}".strip()
     if surface.family.outcome == "binary" and categories:
         name = f"{name} = {categories[1]}"
     return f"{kind} of {name}" if kind else name

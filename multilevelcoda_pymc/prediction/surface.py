@@ -16,6 +16,7 @@ from multilevelcoda_pymc.formula.design import Encoded, Response
 from multilevelcoda_pymc.formula.encodings import Shares
 from multilevelcoda_pymc.formula.expressions import Columns
 from multilevelcoda_pymc.formula.response import read_weights
+from multilevelcoda_pymc.formula.variables import columns_of
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.inference.posterior import Draws
 
@@ -69,6 +70,14 @@ class Surface:
     @cached_property
     def weights(self) -> Array:
         return read_weights(self.response, self.data)
+
+    @property
+    def first_row(self) -> Columns:
+        return columns_of(self.data.iloc[:1])
+
+    @property
+    def groupings(self) -> list[tuple[str, ...]]:
+        return sorted({group.ids for predictor in self.predictors for group in predictor.groups})
 
     def values(self, etas: list[Array]) -> Values:
         """The family's parameters, from each predictor's (outcomes, draws, rows) values."""

@@ -1,67 +1,101 @@
-"""The report's methods paragraph and references."""
+"""The report's methods paragraph and references. Every sentence is read from the fit."""
 
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
+from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.prediction.grids import used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface
 
-_REFERENCES = {
-    "levels": (
-        "Le, Dumuid, Stanford and Wiley. Bayesian multilevel compositional data analysis with "
-        "the R package multilevelcoda."
-    ),
-    "sgb": (
-        "Graf. Regression for compositions based on a generalization of the Dirichlet distribution."
-    ),
-    "shares": "Valle, Mintz and Brack (2024), on covariates that sum to one.",
-    "nuts": "Hoffman and Gelman (2014). The No-U-Turn Sampler.",
-}
+_COMPOSITIONS = (
+    "Le, Dumuid, Stanford and Wiley (2025). Bayesian multilevel compositional data analysis with "
+    "the R package multilevelcoda. Multivariate Behavioral Research. "
+    "doi:10.1080/00273171.2025.2565598"
+)
+_LEVELS = "Le, Stanford, Dumuid and Wiley (2025). Psychological Methods. doi:10.1037/met0000750"
+_SGB = (
+    "Graf (2020). Regression for compositions based on a generalization of the Dirichlet "
+    "distribution. Statistical Methods & Applications. doi:10.1007/s10260-020-00512-y"
+)
+_SHARES = "Valle, Mintz and Brack (2024). Ecology, e4256. doi:10.1002/ecy.4256"
+_NUTS = "Hoffman and Gelman (2014). The No-U-Turn Sampler. Journal of Machine Learning Research."
 
 
-def methods(m: Fit, surface: Surface, delta: float | None) -> tuple[str, list[str]]:
-    """A paragraph to adapt for a paper, and what to cite."""
-    spec, settings, sentences, cited = m.spec, m.spec.settings, [], ["nuts"]
-    for recipe in surface.compositions:
-        split = (
-            ", split into between and within components around each "
-            f"{' and '.join(recipe.idvars)}'s {recipe.center} mean"
-            if recipe.idvars
-            else ""
-        )
-        sentences.append(
-            f"The parts {', '.join(recipe.parts)} were closed to {recipe.total:g} and expressed "
-            f"as {recipe.transform} coordinates{split}."
-        )
-        cited.append("levels")
-    if surface.shares:
-        sentences.append("Covariates that sum to one were given coefficients that sum to zero.")
-        cited.append("shares")
-    cited += ["sgb"] if spec.family.startswith("sgb") else []
-    sentences.append(
-        f"We fitted the Bayesian model {m.formula} ({spec.family.replace('_', ' ')} family, "
-        f"{spec.link} link) to {len(m.data):,} rows, with the priors listed above."
-    )
-    if surface.response.weights:
-        sentences.append(
-            "Rows had "
-            f"{'frequency' if surface.response.frequency_weights else 'normalised survey'} weights."
-        )
-    pooled = f" for each of {spec.imputations} imputations" if spec.imputations > 1 else ""
-    sentences.append(
-        f"The posterior was sampled by the No-U-Turn Sampler, with {settings.chains} chains of "
-        f"{settings.draws:,} draws after {settings.tune:,} of warm-up{pooled}."
-    )
-    if delta is not None:
-        sentences.append(
-            "Substitution effects were evaluated at the mean composition, with group effects at "
-            "zero, numeric covariates at their means and factors averaged with their observed "
-            "frequencies."
-        )
+def fitted_compositions(surface: Surface) -> list[Coordinates]:
+    """Those that the model has, on either side."""
+    outcome = surface.response.composition
+    return list(dict.fromkeys([*([outcome] if outcome else []), *used_compositions(surface)]))
+
+
+def is_split(surface: Surface, recipe: Coordinates) -> bool:
+    """Whether the model has this composition's between or within coordinates."""
+    return any(surface.variables.intersection(recipe.columns(level)) for level in recipe.levels)
+
+
+def methods(m: Fit, surface: Surface, analyses: Sequence[str]) -> list[str]:
+    """A paragraph to adapt for a paper, then what to cite. `analyses` describe the results."""
+    recipes = fitted_compositions(surface)
     packages = ", ".join(
         f"{name} {version(name)}" for name in ("multilevelcoda_pymc", "PyMC", "nutpie", "ArviZ")
     )
-    sentences.append(
-        "We report posterior means and equal-tailed 95% credible intervals. This report was made "
-        f"with {packages}."
+    estimates = "posterior means and equal-tailed 95% credible intervals"
+    if m.spec.design.survey:
+        estimates = "the means and equal-tailed 95% intervals of the adjusted draws"
+    sentences = [
+        *(_coordinates(surface, recipe) for recipe in recipes),
+        *_model(m, surface),
+        *analyses,
+        f"We report {estimates}. This report was made with {packages}.",
+    ]
+    cited = {
+        _COMPOSITIONS: bool(recipes),
+        _LEVELS: any(is_split(surface, recipe) for recipe in recipes),
+        _SGB: m.spec.family.startswith("sgb"),
+        _SHARES: bool(surface.shares),
+        _NUTS: True,
+    }
+    return [" ".join(sentences), *(text for text, is_used in cited.items() if is_used)]
+
+
+def _coordinates(surface: Surface, recipe: Coordinates) -> str:
+    sentence = (
+        f"The parts {', '.join(recipe.parts)} were closed to {recipe.total:g} and expressed as "
+        f"{recipe.transform} coordinates"
     )
-    return " ".join(sentences), [text for key, text in _REFERENCES.items() if key in cited]
+    if not is_split(surface, recipe):
+        return f"{sentence}."
+    return (
+        f"{sentence}, split into between and within components around each "
+        f"{' and '.join(recipe.idvars)}'s {recipe.center} mean."
+    )
+
+
+def _model(m: Fit, surface: Surface) -> Iterator[str]:
+    spec = m.spec
+    settings = spec.settings
+    if surface.shares:
+        yield "Covariates that sum to one were given coefficients that sum to zero."
+    family = f"{spec.family.replace('_', ' ')} family, {spec.link} link"
+    if surface.response.knots:
+        family = "proportional hazards, with a cubic M-spline baseline"
+    subset = f" with {spec.subset}" if spec.subset else ""
+    yield (
+        f"We fitted the Bayesian model {m.formula} ({family}) to {len(m.data):,} rows{subset}, "
+        "with the priors listed above."
+    )
+    if surface.response.weights:
+        kind = "frequency" if surface.response.frequency_weights else "survey"
+        yield f"Rows had the {kind} weights {surface.response.weights}."
+    each = f" for each of {spec.imputations} imputations, which were pooled" * (
+        spec.imputations > 1
+    )
+    yield (
+        f"The posterior was sampled by the No-U-Turn Sampler, with {settings.chains} chains of "
+        f"{settings.draws:,} draws after {settings.tune:,} of warm-up{each}."
+    )
+    if survey := spec.design.survey:
+        yield (
+            f"The draws were then mapped to the sandwich covariance of the design ({survey}), and "
+            "widened as a t distribution."
+        )

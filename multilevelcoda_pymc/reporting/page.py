@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 
 from multilevelcoda_pymc.analysis.movable import all_movables
 from multilevelcoda_pymc.errors import Error
-from multilevelcoda_pymc.files import replacing
+from multilevelcoda_pymc.files import write_file
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
-from multilevelcoda_pymc.reporting import sections
+from multilevelcoda_pymc.reporting import results, sections
 from multilevelcoda_pymc.reporting.methods import methods
 from multilevelcoda_pymc.simplex.operations import checked_finite
 
@@ -43,36 +43,38 @@ def report(
         raise Error("delta must be one amount above zero, such as 10.")
     movables = all_movables(surface)
     deltas = [delta or float(f"{parts.total / 144:.1g}") for parts in movables]
-    paragraph, references = methods(m, surface, deltas[0] if deltas else None)
+    sets = results.adjusted_sets(m, surface, bool(movables))
     content = {
         "Sample": [*notes, *sections.sample(m, surface)],
         "Model and priors": sections.model(m),
         "Checks": sections.checks(m, labels),
-        "Coefficients": sections.coefficients(m),
-        "Adjusted means": sections.outcome_means(m, surface, labels)
-        if surface.response.composition or not movables
-        else (),
-        "Pivot coordinates": sections.pivots(m, movables, labels),
+        "Coefficients": sections.coefficients(m, surface),
+        "Hazard ratios" if surface.response.knots else "Adjusted means": results.adjusted_means(
+            surface, sets, labels
+        ),
+        "Pivot coordinates": results.pivots(m, movables, labels),
         "Substitution": (
             x
             for parts, own in zip(movables, deltas, strict=True)
-            for x in sections.substitutions(surface, parts, own, labels)
+            for x in results.substitutions(surface, parts, own, labels)
         ),
-        "Methods": [paragraph, *references],
+        "Methods": methods(m, surface, results.described(surface, bool(sets), bool(movables))),
     }
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    name = "the composition" if surface.response.composition else surface.response.name
+    response = surface.response
+    name = "the composition" if response.composition else str(response.event or response.name)
+    subject = f"time to {labels.get(name, name)}" if response.event else labels.get(name, name)
     page = environment.get_template("page.html").render(
-        title=title or f"Analysis of {labels.get(name, name)}",
-        unreliable=bool(m.problems()),
+        title=title or f"Analysis of {subject}",
+        unconverged=bool(m.convergence_problems()),
+        doubtful=bool(m.problems()),
         sections={
             heading: shown
             for heading, items in content.items()
             if (shown := [_rendered(x, labels) for x in items])
         },
     )
-    with replacing(path) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    write_file(path, page.encode())
 
 
 def _rendered(item: Any, labels: dict[str, str]) -> dict[str, Any]:

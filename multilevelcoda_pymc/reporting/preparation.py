@@ -1,21 +1,36 @@
 """From a data file to a `Composition`, for the command line."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.data.impute import impute
-from multilevelcoda_pymc.data.parts import read_parts, shared_total
+from multilevelcoda_pymc.data.parts import read_parts
 from multilevelcoda_pymc.data.reading import Request, read_table
+from multilevelcoda_pymc.data.totals import shared_total, suggested_total
 from multilevelcoda_pymc.errors import DataError, DataWarning, check_choice, warn
-from multilevelcoda_pymc.formula.syntax import MisplacedError, parse
+from multilevelcoda_pymc.formula.selection import Selection
+from multilevelcoda_pymc.formula.syntax import MisplacedError, parse, parse_expression
 
 _DERIVED = re.compile(r"[bw]?ilr\d*(_.+)?|raw_total")
+
+
+@dataclass(frozen=True)
+class Closure:
+    """The options about the parts' total and their zeros."""
+
+    total: float | None
+    rescale: bool
+    imputation: str
+    detection_limit: float | None
+    rounded: bool
 
 
 def prepared(
@@ -23,48 +38,66 @@ def prepared(
     parts: list[str],
     ids: list[str],
     formula: str,
-    weights: str | None,
-    total: float | None,
-    imputation: str,
-    detection_limit: float | None,
+    selection: Selection,
+    closure: Closure,
     reading: dict[str, Any],
 ) -> Composition:
     """Read the columns that the model needs, deal with zeros and gaps, and add the coordinates."""
     check_choice("--decimal", reading["decimal"] or ".", (".", ","))
-    try:
-        sides = parse(formula)
-    except MisplacedError as error:
-        raise error.pointing_into(formula) from None
-    outcomes = [name.text for name in sides[0][0].names()]
-    named = [
-        *outcomes,
-        *(name.text for _, right in sides for name in right.names()),
-        *filter(None, [weights]),
-    ]
+    outcomes, named = _names(formula, selection)
     others = [name for name in named if not _DERIVED.fullmatch(name) and name not in ids]
-    frame = read_table(file, Request(parts, others, ids, outcomes, **reading))
+    design = [*selection.strata, *selection.psu]
+    frame = read_table(file, Request(parts, others, [*ids, *design], outcomes, **reading))
     if frame.empty:
         raise DataError(f"{file} has a header but no rows. Check that it is the right file.")
     values = read_parts(frame, parts)
     is_sum = np.isclose(2 * values, np.nansum(values, axis=0), rtol=1e-3).all(1) & (len(values) > 2)
     refuse_rows(frame, is_sum, "The parts are the sums of all other rows", "Delete that total row.")
-    if total is None and (total := shared_total(values)) is None:
-        raise DataError(
-            "The rows' parts do not add up to one total. Pass the one to close them to, such as "
-            "--total 1440 for minutes."
+    total = closure.total if closure.total is not None else shared_total(values)
+    if total is None:
+        median = (
+            "" if np.isnan(values).any(1).all() else f" such as --total {suggested_total(values)},"
         )
-    if imputation == "none":
+        raise DataError(
+            "The rows' parts do not add up to one total. Pass the one to close them to,"
+            f"{median} or --total 1 for shares."
+        )
+    filled = _filled(frame, parts, closure)
+    if design:  # Rows that were left out still count towards the design's units.
+        filled = frame.assign(**filled[parts].reindex(frame.index))
+    return complr(filled, parts, ids, total, missing="keep", rescale=closure.rescale)
+
+
+def _names(formula: str, selection: Selection) -> tuple[list[str], list[str]]:
+    """The columns on the left-hand side, and all that the model reads."""
+    text = formula
+    try:
+        sides = parse(formula)
+        nodes = [right for _, right in sides]
+        if isinstance(selection.subset, str):
+            nodes.append(parse_expression(text := selection.subset))
+    except MisplacedError as error:
+        raise error.pointing_into(text) from None
+    outcomes = [name.text for name in sides[0][0].names()]
+    named = [name.text for node in nodes for name in node.names()]
+    return outcomes, [*outcomes, *named, *filter(None, [selection.weights])]
+
+
+def _filled(frame: pd.DataFrame, parts: list[str], closure: Closure) -> pd.DataFrame:
+    values = read_parts(frame, parts)
+    if closure.imputation == "none":
         if not (values > 0).all():
             raise DataError(
                 f"{(~(values > 0).all(1)).sum():,} rows have a zero or missing part. Pass "
                 "--impute zeros, or --impute all."
             )
-        return complr(frame, parts, ids, total)
-    usable = (values > 0).any(1) & ((values >= 0).all(1) | (imputation == "all"))
+        return frame
+    fills_gaps = closure.imputation == "all"
+    usable = (values > 0).any(1) & ((values >= 0).all(1) | fills_gaps)
     if not usable.all():
         warn(
             f"Dropped {(~usable).sum():,} of {len(frame):,} rows with "
-            f"{'no' if imputation == 'all' else 'missing or only zero'} parts.",
+            f"{'no' if fills_gaps else 'missing or only zero'} parts.",
             DataWarning,
         )
-    return complr(impute(frame[usable], parts, detection_limit), parts, ids, total)
+    return impute(frame[usable], parts, closure.detection_limit, rounded=closure.rounded)

@@ -1,31 +1,27 @@
 """The report's sections, as lists of sentences, tables and figures. All are aggregates."""
 
-import warnings
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
-from multilevelcoda_pymc.analysis.marginal_means import marginal_means
-from multilevelcoda_pymc.analysis.movable import Movable
-from multilevelcoda_pymc.analysis.pivots import pivot_coord
-from multilevelcoda_pymc.analysis.substitution import substitution
-from multilevelcoda_pymc.analysis.tables import interval_text
+from multilevelcoda_pymc.data import describe
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.describe import description
-from multilevelcoda_pymc.errors import FeasibilityWarning
+from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.plots.checks import plot_ppc
-from multilevelcoda_pymc.prediction.estimates import Estimates
-from multilevelcoda_pymc.prediction.grids import covariates, observed_values, used_compositions
+from multilevelcoda_pymc.plots.style import MAX_PANELS
 from multilevelcoda_pymc.prediction.surface import Surface
+from multilevelcoda_pymc.reporting.methods import fitted_compositions, is_split
 
 type Items = Iterator[Any]
 type Labels = Mapping[str, str]
 
-_MOST_PLOTTED_PARTS = 8
-_MOST_LEVELS = 12
+
+_WEIGHT = "(weight)"
 
 
 def id_columns(m: Fit) -> set[str]:
@@ -47,14 +43,58 @@ def names_an_id(m: Fit, names: pd.Index) -> np.ndarray:
 
 
 def sample(m: Fit, surface: Surface) -> Items:
+    spec = m.spec
+    outcome = m.problem.outcome
     yield m.heading()[2].removeprefix("Data:").strip() + "."
-    outcome = surface.response.composition
-    for recipe in dict.fromkeys([*([outcome] if outcome else []), *used_compositions(surface)]):
-        described = description(_with_parts(m.data, recipe, recipe == outcome), recipe, None)
-        for title, table in described.tables().items():
-            if table is not described.totals and table is not described.counts:
-                yield f"{title}{f' ({recipe.name})' if recipe.name else ''}."
-                yield table
+    if surface.response.frequency_weights:
+        yield f"They stand for {outcome.weights.sum():,.0f} observations."
+    if surface.response.event:
+        counts = outcome.weights if surface.response.frequency_weights else 1
+        events = np.sum((outcome.censoring == 0) * counts)
+        yield f"{events:,.0f} events were seen, in follow-up of up to {outcome.y.max():.4g}."
+    if spec.design.survey:
+        yield f"The survey's design has {spec.design.survey}."
+    if spec.imputations > 1:
+        yield f"Results pool {spec.imputations} imputations, and the figures below combine them."
+    for recipe in fitted_compositions(surface):
+        is_outcome = recipe == surface.response.composition
+        if not is_split(surface, recipe):
+            recipe = replace(recipe, idvars=())
+        rows = _with_parts(m.data, recipe, is_outcome)
+        for title, table in _descriptions(surface, rows, recipe).items():
+            yield f"{title}{f' ({recipe.name})' if recipe.name else ''}."
+            yield table
+
+
+def _descriptions(
+    surface: Surface, rows: pd.DataFrame, recipe: Coordinates
+) -> dict[str, pd.DataFrame]:
+    """The means and variation, with the model's weights; and without any, the ICCs."""
+    rows = describe.complete_rows(rows.assign(**{_WEIGHT: surface.weights}), recipe)
+    levels = ("aggregate", *recipe.levels)
+    weights = dict.fromkeys(levels, rows[_WEIGHT].to_numpy())
+    for depth, level in enumerate(recipe.levels[:-1], 1):
+        own = rows[_WEIGHT].groupby(clusters(rows, recipe.idvars[:depth]).codes).transform("mean")
+        # A survey weight stands for people, a frequency for rows.
+        weights[level] = (
+            np.ones(len(rows)) if surface.response.frequency_weights else own.to_numpy()
+        )
+    means = {
+        level: describe.mean(rows, recipe, depth, weights[level])
+        for depth, level in enumerate(levels[: len(recipe.idvars) + 1])
+    }
+    spreads = {level: describe.variation(rows, recipe, level, weights[level]) for level in levels}
+    kind = ", weighted" * bool(surface.response.weights)
+    tables = {
+        f"Geometric means, out of {recipe.total:g}{kind}": pd.DataFrame(means).T.rename_axis(
+            index="level", columns=None
+        ),
+        f"Variation: the variance of each log-ratio{kind}": pd.concat(spreads, names=["level"]),
+    }
+    if recipe.idvars and not kind:
+        title = "ICC: each level's share of the variance"
+        tables[title] = describe.intraclass_correlations(rows, recipe)
+    return tables
 
 
 def _with_parts(rows: pd.DataFrame, recipe: Coordinates, has_parts: bool) -> pd.DataFrame:
@@ -70,73 +110,39 @@ def model(m: Fit) -> Items:
     yield from (" ".join(line.split()) for line in m.heading()[:2])
     priors = pd.Series({name: str(prior) for name, prior in m.spec.priors.items()}, name="prior")
     yield priors[~names_an_id(m, priors.index)].rename_axis("parameter").to_frame()
-    yield "An intercept's prior applies at the predictors' means."
+    yield (
+        "Default priors apply at the covariates' centres, and so do all those of correlated group "
+        "effects. An intercept's prior that the analyst set applies at the predictors' means."
+    )
 
 
 def checks(m: Fit, labels: Labels) -> Items:
     summary, diverged = m.summary(), int(m.idata["sample_stats"]["diverging"].sum())
-    verdict = (
-        "Some checks failed: do not rely on these results until fit.problems() is empty."
-        if m.problems()
-        else "All checks passed."
-    )
+    problems = m.problems()
+    verdict = "Some checks failed." if problems else "All checks passed."
     yield (
         f"{verdict} Divergences: {diverged}. Largest R-hat: {summary['r_hat'].max():.3f}. "
         "Smallest effective "
         f"sample size: {summary['ess_bulk'].min():,.0f} (bulk), {summary['ess_tail'].min():,.0f} "
         "(tail)."
     )
-    if m.problem.outcome.censoring.max() > 1:
+    levels = "|".join(
+        rf"(?<={re.escape(name + end)}\[)" for name in id_columns(m) for end in ("", ")", "`", "`)")
+    )
+    yield from (re.sub(rf"(?:{levels or '$^'}).*?(?=\][':)])", "…", text) for text in problems)
+    if len(m.problem.outcome.y) > MAX_PANELS:
+        yield "There are too many parts to show a predictive check of each."
+    elif m.problem.outcome.censoring.max() > 1:
         yield "There is no predictive check for left- or interval-censored outcomes."
     else:
         yield "Data simulated from the model should resemble the observed data."
         yield plot_ppc(m, random_seed=0, labels=labels)
 
 
-def coefficients(m: Fit) -> Items:
+def coefficients(m: Fit, surface: Surface) -> Items:
     summary = m.summary()
+    if surface.response.knots:
+        yield "Slopes are log hazard ratios. Intercept and baseline describe the baseline hazard."
+    elif surface.link.name != "identity":
+        yield f"Coefficients are on the {surface.link.name} scale."
     yield summary[~names_an_id(m, summary.index)].round({"r_hat": 2, "ess_bulk": 0, "ess_tail": 0})
-
-
-def estimates(result: Estimates, labels: Labels) -> Items:
-    summary = result.summary()
-    yield f"{result.quantity}."
-    yield result.keys.assign(estimate=interval_text(summary, result.null)).set_index(
-        list(result.keys)
-    )
-    yield result.plot(labels=labels)
-
-
-def outcome_means(m: Fit, surface: Surface, labels: Labels) -> Items:
-    for name in sorted(set(covariates(surface)) - id_columns(m)):
-        if name not in surface.factors or len(observed_values(surface, name)) <= _MOST_LEVELS:
-            yield from estimates(marginal_means(surface, name), labels)
-
-
-def pivots(m: Fit, movables: list[Movable], labels: Labels) -> Items:
-    for parts in movables:
-        if parts.recipe:
-            yield from estimates(pivot_coord(m, composition=parts.name or "ilr"), labels)
-
-
-def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels) -> Items:
-    options: dict[str, Any] = {"composition": parts.name or "ilr"}
-    if (
-        surface.family.log_hazard
-        and len(surface.predictors) == 1
-        and (surface.response.event or surface.response.status or surface.family.name == "cox")
-    ):
-        options["contrast"] = "hazard_ratio"
-    elif surface.family.outcome == "ordinal":
-        options["scale"] = "link"  # One effect instead of one per category.
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FeasibilityWarning)  # The table and plots show it.
-        result = substitution(surface, delta * np.arange(16) / 5, **options)
-    yield (
-        f"{result.quantity} when {delta:g} (of {parts.total:g}) moves from the column's part to "
-        "the "
-        f"row's part. A star marks a 95% interval that excludes {result.null:g}."
-    )
-    yield result.table(delta, labels=labels)
-    if len(parts.parts) <= _MOST_PLOTTED_PARTS:
-        yield from (result.plot(part, labels=labels) for part in parts.parts)

@@ -48,7 +48,9 @@ def population(mean: Any, between: Any, within: Any, pilot: Any) -> Population:
     """What the user gave, with the rest taken from the pilot."""
     if pilot is not None:
         estimated = _estimated(pilot)
-        if mean is not None and tuple(dict(mean)) != estimated.parts:
+        if mean is not None and (
+            not hasattr(mean, "keys") or tuple(mean.keys()) != estimated.parts
+        ):
             raise Error("mean must list the pilot's parts, in the same order.")
         own = dict(
             zip(estimated.parts, ilr_inverse(estimated.mean, total=estimated.total), strict=True)

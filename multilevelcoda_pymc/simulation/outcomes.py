@@ -12,11 +12,16 @@ from multilevelcoda_pymc.errors import Error, FormulaError, listing, nearest
 from multilevelcoda_pymc.families.cox import constant_baseline
 from multilevelcoda_pymc.families.family import Family
 from multilevelcoda_pymc.families.registry import find_family
-from multilevelcoda_pymc.formula.bind import formula_text, keywords, left_side
+from multilevelcoda_pymc.formula.bind import (
+    formula_text,
+    keywords,
+    left_side,
+    with_independent_rows,
+)
 from multilevelcoda_pymc.formula.design import Response
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.inference.nuts import Settings
-from multilevelcoda_pymc.inference.posterior import Draws, posterior_dataset
+from multilevelcoda_pymc.inference.posterior import Draws, correlations, posterior_dataset
 from multilevelcoda_pymc.inference.specification import specify
 from multilevelcoda_pymc.inference.summary import parameter_names
 from multilevelcoda_pymc.model.prior_draws import draw_from_priors
@@ -44,7 +49,9 @@ def true_model(
         comp.coordinates,
     )
     fixed = {"a": truth["a"]} if record.name == "sgb" and "a" in truth else None
-    spec, problem = specify(formula, data, Settings(4, 20, 1, 0), record, link, fixed)
+    spec, problem = specify(
+        with_independent_rows(formula, "ID"), data, Settings(4, 20, 1, 0), record, link, fixed
+    )
     layout, posterior = (
         problem.layout,
         posterior_dataset(problem, draw_from_priors(problem, spec.priors, 1, rng), 1),
@@ -59,11 +66,16 @@ def true_model(
     posterior = _filled(
         posterior.drop_vars([name for name in posterior if name not in own]), problem, truth
     )
+    _centre_shares(problem, posterior)
     try:
         draws = Draws(layout, posterior)
         for block in layout.blocks:
+            factor = draws.factor(block)
             effects = posterior[block.variable].to_numpy()
-            effects[0] = draws.factor(block) @ rng.standard_normal(effects.shape[1:])
+            effects[0] = factor @ rng.standard_normal(effects.shape[1:])
+            if block.size < len(block.effects):  # The slopes of shares have been centred.
+                posterior["sd"].loc[..., block.labels] = np.linalg.norm(factor, axis=2)
+                posterior["cor"].loc[..., block.pair_labels] = correlations(factor, block.sets)
         draws.parameters  # noqa: B018  Factorises the residual correlations.
     except np.linalg.LinAlgError:
         raise Error("The true correlations contradict each other. Make them smaller.") from None
@@ -134,16 +146,43 @@ def _placeholders(
     return columns | ({marker.text: 1 if response.event else "none"} if marker else {})
 
 
+def members_of(key: str, posterior: xr.Dataset, problem: Problem) -> list[str]:
+    """The parameters that a name in `truth` sets."""
+    names = parameter_names(posterior)
+    every = [name for own in names.values() for name in own]
+    groups = {**keywords(problem.layout.design.compositions), **names}
+    members = [key] if key in every else [name for name in groups.get(key, ()) if name in every]
+    if not members:
+        raise Error(f"The model has no parameter {key!r}. {nearest(key, every)}")
+    return members
+
+
+def _centre_shares(problem: Problem, posterior: xr.Dataset) -> None:
+    """Restate the true coefficients as a fit does: shares' sum to zero, and η is the same."""
+    layout = problem.layout
+    for index, data in enumerate(problem.predictors):
+        constraint = data.free.constraint
+        if constraint.shape[0] > constraint.shape[1]:
+            true = Draws(layout, posterior).coefficients[index][:, 0, : len(constraint)]
+            x = data.matrices.x[: len(constraint)].T
+            excess = true - true @ constraint @ constraint.T
+            moved = np.linalg.lstsq(x @ constraint, x @ excess.T)[0].T @ constraint.T
+            restated = true - excess + moved
+            restated[np.abs(restated) < 1e-10 * np.abs(restated).max()] = 0
+            skipped = int(layout.has_thresholds(index))
+            posterior["beta"].loc[..., layout.coefficients(index)] = restated[:, skipped:].ravel()
+            if skipped:
+                posterior["threshold"] -= restated[0, 0]
+
+
 def _filled(posterior: xr.Dataset, problem: Problem, truth: Mapping[str, Any]) -> xr.Dataset:
     layout, names = problem.layout, parameter_names(posterior)
-    every = [name for own in names.values() for name in own]
-    groups = {**keywords(layout.design.compositions), **names}
+    sets = {key: members_of(key, posterior, problem) for key in truth}
     given: dict[str, float] = {}
-    for key, value in sorted(truth.items(), key=lambda item: item[0] in every):  # Narrow names win.
-        members = [key] if key in every else [name for name in groups.get(key, ()) if name in every]
-        numbers = checked_finite(value, f"true values of {key}")
-        if not members:
-            raise Error(f"The model has no parameter {key!r}. {nearest(key, every)}")
+    # Narrow names win.
+    for key in sorted(truth, key=lambda key: (-len(sets[key]), sets[key] == [key])):
+        members = sets[key]
+        numbers = checked_finite(truth[key], f"true values of {key}")
         if numbers.shape not in ((), (len(members),)):
             raise Error(f"Give {key!r} one value, or {len(members)}: {listing(members)}.")
         given |= dict(zip(members, np.broadcast_to(numbers, len(members)).tolist(), strict=True))

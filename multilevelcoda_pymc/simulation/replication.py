@@ -1,18 +1,24 @@
 """One replication of a study: fit simulated data, and compare the result with the truth."""
 
 import hashlib
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.analysis.substitution import substitution
 from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.impute import impute
-from multilevelcoda_pymc.errors import Error
+from multilevelcoda_pymc.errors import Error, silenced
+from multilevelcoda_pymc.families.family import Family, Scale
+from multilevelcoda_pymc.families.fingerprint import fingerprint
+from multilevelcoda_pymc.formula.bind import with_independent_rows
 from multilevelcoda_pymc.inference.run import fit
 
 
@@ -37,34 +43,30 @@ class Replication:
     @property
     def key(self) -> str:
         """A digest of all that the result depends on, so that a stored one is never stale."""
-        options = {
-            name: getattr(x, "name", x) if name == "family" else x
-            for name, x in self.fit_options.items()
-        }
-        settings = (
-            list(self.data),
-            self.total,
-            self.detection_limit,
-            options,
-            self.delta,
-            self.ci_prob,
-        )
+        settings = (self.total, self.detection_limit, self.fit_options, self.delta, self.ci_prob)
+        text = repr((_software(), list(self.data), _exact(settings)))
         values = pd.util.hash_pandas_object(self.data).to_numpy()
-        return hashlib.sha256(repr(settings).encode() + values.tobytes()).hexdigest()
+        return hashlib.sha256(text.encode() + values.tobytes()).hexdigest()
 
 
 def replicate(task: Replication, cores: int | None) -> Record:
     """Fit the model as a user would, imputing any zeros first."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Convergence is recorded instead.
+    # A study may leave the groups out of its model to see what that does.
+    options = {
+        **task.fit_options,
+        "formula": with_independent_rows(task.fit_options["formula"], "ID"),
+    }
+    with silenced(Warning), np.errstate(all="ignore"):  # Problems are recorded instead.
         try:
             has_zeros = (task.data[list(task.parts)] == 0).any(axis=None)
-            data = impute(task.data, task.parts, task.detection_limit) if has_zeros else task.data
+            data = task.data
+            if has_zeros:
+                data = impute(data, task.parts, task.detection_limit, rounded=True)
             m = fit(
-                data=complr(data, task.parts, "ID", task.total),
+                data=complr(data, task.parts, "ID", task.total, rescale=True),
                 progressbar=False,
                 cores=cores,
-                **task.fit_options,
+                **options,
             )
             tables = [m.summary(task.ci_prob)]
             if task.delta is not None:
@@ -86,3 +88,26 @@ def move_names(keys: pd.DataFrame) -> list[str]:
         f"{level}: {delta:g} from {source} to {to}" + "".join(f" ({name})" for name in outcome)
         for level, source, to, delta, *outcome in keys.itertuples(index=False)
     ]
+
+
+@cache
+def _software() -> list[str]:
+    """Our own source, and the libraries that a seeded result depends on."""
+    package = Path(__file__).parents[1]
+    source = b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))
+    libraries = ("numpy", "scipy", "pymc", "pytensor", "numba", "nutpie")
+    return [hashlib.sha256(source).hexdigest(), *map(version, libraries)]
+
+
+def _exact(value: Any) -> Any:
+    """A value as plain lists and numbers. Priors and long arrays round or cut their own text."""
+    if isinstance(value, Family):
+        priors = [parameter.prior(Scale()) for parameter in value.parameters]
+        return _exact([value.name, priors, [fingerprint(value, link) for link in value.links]])
+    if hasattr(value, "name") and hasattr(value, "args"):
+        return _exact([value.name, value.args])
+    if hasattr(value, "keys"):
+        return sorted([str(key), _exact(value[key])] for key in value.keys())  # noqa: SIM118
+    if np.iterable(value) and not isinstance(value, str):
+        return [_exact(item) for item in value]
+    return np.asarray(value).tolist()

@@ -1,5 +1,6 @@
 """`simulate`: a multilevel data set with a known truth."""
 
+import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -83,9 +84,10 @@ def simulate(
         The levels of an ordinal or categorical outcome; the time at which a censored one ends.
     """
     rng, people = generator(random_seed), population(mean, between, within, pilot)
-    if not -1 < autocorrelation < 1:
+    _check_types(truth, cluster_covariates, covariates, categories, follow_up, detection_limit)
+    if not isinstance(autocorrelation, numbers.Real) or not -1 < float(autocorrelation) < 1:
         raise Error(f"autocorrelation must lie between -1 and 1, not {autocorrelation!r}.")
-    if missing_days:
+    if not isinstance(missing_days, numbers.Real) or missing_days:
         check_probability("missing_days", missing_days)
     frame = people.draw(_sizes(clusters, days, rng), autocorrelation, rng)
     for source, rows in (
@@ -98,16 +100,18 @@ def simulate(
             frame[name] = _covariate(name, distribution, int(rows[-1]) + 1, rng)[rows]
     frame = frame[rng.random(len(frame)) >= missing_days].reset_index(drop=True)
     model, values = None, pd.Series(dtype=float)
+    known = {} if truth is None else dict(truth)
+    levels = None if categories is None else list(categories)
     if formula is not None:
-        comp = complr(frame, people.parts, "ID", people.total)
-        model = true_model(formula, comp, family, link, truth or {}, categories, follow_up, rng)
+        comp = complr(frame, people.parts, "ID", people.total, rescale=True)
+        model = true_model(formula, comp, family, link, known, levels, follow_up, rng)
         frame, values = (
             frame.assign(**outcome_columns(model, follow_up, rng)),
             model.draws[0, 0].to_series(),
         )
         if model.layout.design.response.knots:  # A fit has other knots, so these mean other things.
             values = values[~values.index.str.fullmatch(r"Intercept|baseline\(\d+\)")]
-    elif truth:
+    elif known:
         raise Error(
             "truth needs a formula to belong to. Pass one, such as 'y ~ bilr + wilr + (1|ID)'."
         )
@@ -126,6 +130,37 @@ def simulate(
     return Simulation(frame, values.rename("truth"), people.parts, people.total, model)
 
 
+def _check_types(
+    truth: object,
+    cluster_covariates: object,
+    covariates: object,
+    categories: object,
+    follow_up: object,
+    detection_limit: object,
+) -> None:
+    named = {"truth": truth, "cluster_covariates": cluster_covariates, "covariates": covariates}
+    for argument, value in named.items():
+        keys = value.keys() if hasattr(value, "keys") else [None]
+        if value is not None and not all(isinstance(key, str) for key in keys):
+            raise Error(f"{argument} must be a dict of names and their values, not {value!r}.")
+    if categories is not None:
+        levels = (
+            list(categories) if np.iterable(categories) and not isinstance(categories, str) else []
+        )
+        if not 2 <= len(set(map(str, levels))) == len(levels):
+            raise Error(
+                "categories must list two or more different levels, such as ['low', 'high']."
+            )
+    limits = (
+        list(detection_limit.values())
+        if isinstance(detection_limit, Mapping)
+        else [detection_limit]
+    )
+    for argument, values in {"follow_up": [follow_up or 0], "detection_limit": limits}.items():
+        if not all(isinstance(value, numbers.Real) and float(value) >= 0 for value in values):
+            raise Error(f"{argument} must be a number, zero or more, not {values[0]!r}.")
+
+
 def _sizes(clusters: int, days: Any, rng: np.random.Generator) -> Array:
     check_count("clusters", clusters, 1, MAX_ROWS)
     options = checked_finite(days, "days").ravel()
@@ -142,10 +177,18 @@ def _sizes(clusters: int, days: Any, rng: np.random.Generator) -> Array:
 
 
 def _covariate(name: str, source: Any, size: int, rng: np.random.Generator) -> Array:
-    if hasattr(source, "rvs"):
-        values = source.rvs(size=size, random_state=rng)
-    else:
-        values = source(rng, size) if callable(source) else rng.choice(np.atleast_1d(source), size)
+    try:
+        if hasattr(source, "rvs"):
+            values = source.rvs(size=size, random_state=rng)
+        else:
+            values = (
+                source(rng, size) if callable(source) else rng.choice(np.atleast_1d(source), size)
+            )
+    except (TypeError, ValueError) as error:
+        raise Error(
+            f"The covariate {name!r} cannot be drawn ({error}). Give a list of values, a SciPy "
+            "distribution, or a function of a random generator and a size."
+        ) from None
     if np.shape(values) != (size,):
         raise Error(f"The covariate {name!r} must give {size:,} values, not {np.shape(values)}.")
     return np.asarray(values)

@@ -1,7 +1,6 @@
 """`simulation_study`: bias, coverage and power over a grid of designs."""
 
 import inspect
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from os import PathLike
@@ -21,19 +20,36 @@ from multilevelcoda_pymc.errors import (
     FileError,
     check_count,
     check_probability,
+    listing,
+    nearest,
+    silenced,
     warn,
 )
 from multilevelcoda_pymc.families.family import Family
 from multilevelcoda_pymc.families.registry import portable
-from multilevelcoda_pymc.files import replacing
+from multilevelcoda_pymc.files import write_file
+from multilevelcoda_pymc.formula.bind import formula_text
+from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.inference.progress import progress
+from multilevelcoda_pymc.inference.run import fit
 from multilevelcoda_pymc.inference.workers import distributed
+from multilevelcoda_pymc.simulation.outcomes import members_of
 from multilevelcoda_pymc.simulation.replication import Record, Replication, move_names, replicate
 from multilevelcoda_pymc.simulation.results import Study
 from multilevelcoda_pymc.simulation.simulate import simulate
 
 MAX_REPLICATIONS = 1_000_000
-_SETTINGS = set(inspect.signature(simulate).parameters)
+_SETTINGS = {
+    name
+    for name, parameter in inspect.signature(simulate).parameters.items()
+    if parameter.kind is parameter.KEYWORD_ONLY and name != "random_seed"
+}
+_FIT_OPTIONS = set(inspect.signature(fit).parameters) - {
+    "data",
+    "progressbar",
+    "cores",
+    "random_seed",
+}
 
 
 def simulation_study(
@@ -76,6 +92,16 @@ def simulation_study(
         np.iterable(v) and len(v) for v in (grid or {}).values()
     ):
         raise Error("grid must list values for each setting, such as {'clusters': [50, 100]}.")
+    for argument, given, known in (
+        ("simulate", design, _SETTINGS),
+        ("fit_options", fit_options or {}, _FIT_OPTIONS),
+    ):
+        if not isinstance(given, Mapping):
+            raise Error(f"{argument} must be a dict of arguments, not {given!r}.")
+        for name in given.keys() - known:
+            raise Error(f"{argument} takes no {name!r} here. {nearest(name, sorted(known))}")
+    if not hasattr(truth, "keys"):
+        raise Error(f"truth must be a dict of names and their values, not {truth!r}.")
     sizes = [len(values) for values in (grid or {}).values()]
     check_count(
         "replications", replications, 2, MAX_REPLICATIONS // int(np.prod(sizes, dtype=float))
@@ -88,7 +114,8 @@ def simulation_study(
         _folder(path),
         len(designs) * replications,
     )
-    options = {"formula": formula, "family": portable(family), "link": link, **(fit_options or {})}
+    options = {"formula": formula, "family": family, "link": link, **(fit_options or {})}
+    options |= {"formula": formula_text(options["formula"]), "family": portable(options["family"])}
     truths: dict[str, tuple[int, int, pd.Series]] = {}
     records: dict[str, Record] = {}
 
@@ -99,6 +126,10 @@ def simulation_study(
             settings = design | {name: x for name, x in own.items() if name in _SETTINGS}
             values = {**truth, **{name: x for name, x in own.items() if name not in settings}}
             made = simulate(formula, values, family, link, random_seed=rng, **settings)
+            if number == 0 and made.model:
+                _check_grid(
+                    made.model, list(values), [name for name in own if name not in settings]
+                )
             seeded = options | {"random_seed": int(rng.integers(2**62))}
             task = Replication(
                 made.data,
@@ -122,17 +153,27 @@ def simulation_study(
         for record in distributed(replicate, pending(), total, executor):
             records[record.key] = record
             if folder:
-                with replacing(folder / f"{record.key}.json") as temporary:
-                    temporary.write_bytes(msgspec.json.encode(record))
+                write_file(folder / f"{record.key}.json", msgspec.json.encode(record))
             shown.reached(len(records))
     return _study(pd.DataFrame(designs, index=range(len(designs))), truths, records)
+
+
+def _check_grid(model: Fit, names: list[str], varied: list[str]) -> None:
+    """Refuse a name in the grid that a narrower one in `truth` would override."""
+    posterior = model.idata["posterior"].to_dataset()
+    sets = {name: set(members_of(name, posterior, model.problem)) for name in names}
+    for key in varied:
+        if narrower := [name for name in names if name != key and sets[name] <= sets[key]]:
+            raise Error(
+                f"The grid varies {key!r}, but {listing(narrower)} would override it. Remove that "
+                "from truth, or vary single parameters."
+            )
 
 
 def _true_effects(model: Any, delta: Any) -> pd.Series:
     if delta is None:
         return pd.Series(dtype=float)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FeasibilityWarning)  # Impossible moves are left out.
+    with silenced(FeasibilityWarning):  # Impossible moves are left out.
         moves = substitution(model, delta)
     return pd.Series(moves.values[:, 0], move_names(moves.keys)).dropna()
 

@@ -8,6 +8,16 @@ import pandas as pd
 
 from multilevelcoda_pymc.errors import check_count
 
+UNSUPPORTED = "†"
+UNSUPPORTED_NOTE = "the move leaves the range of the data"
+
+
+def is_unsupported(summary: pd.DataFrame) -> pd.Series:
+    """Whether a move takes most of the references that can make it outside the data."""
+    if "supported" not in summary:
+        return pd.Series(False, summary.index)
+    return summary["supported"] < summary["feasible"] / 2
+
 
 def interval_text(
     summary: pd.DataFrame, null: float | None, digits: int | None = None
@@ -20,33 +30,37 @@ def interval_text(
         )
     check_count("digits", digits, 0, 15)
 
-    def text(row: Any) -> str:
+    def text(row: Any, is_outside: bool) -> str:
         feasible = getattr(row, "feasible", 1)
         if feasible == 0:
             return "impossible"
         star = "*" if null is not None and not row.lower <= null <= row.upper else ""
+        star += UNSUPPORTED * is_outside
         note = f" ({np.clip(feasible, 0.01, 0.99):.0%} feasible)" if feasible < 1 else ""
         return f"{row.mean:.{digits}f} [{row.lower:.{digits}f}, {row.upper:.{digits}f}]{star}{note}"
 
     columns = summary.columns.intersection(["mean", "lower", "upper", "feasible"])
-    return pd.Series([text(row) for row in summary[columns].itertuples()], summary.index)
+    return pd.Series(
+        list(map(text, summary[columns].itertuples(), is_unsupported(summary))), summary.index
+    )
 
 
 def substitution_table(
     summary: pd.DataFrame,
+    blocks: Sequence[str],
     order: Sequence[str],
     null: float,
     digits: int | None,
     labels: Mapping[str, str],
 ) -> pd.DataFrame:
     """One delta's rows as a matrix with the receiving part down and the giving part across."""
-    shown = {"from_part", "to_part", "delta", "feasible", "mean", "sd", "lower", "upper"}
-    blocks = [name for name in summary.columns if name not in shown]
+
     cells = summary.assign(mean=interval_text(summary, null, digits))
     table = cells.pivot(index=[*blocks, "to_part"], columns="from_part", values="mean")
     parts = [part for part in dict.fromkeys(order) if part in table.columns]
-    rows = pd.MultiIndex.from_product(
-        [*(summary[name].unique() for name in blocks), parts], names=[*blocks, "to"]
+    settings = summary[list(blocks)].drop_duplicates().itertuples(index=False)
+    rows = pd.MultiIndex.from_tuples(
+        [(*setting, part) for setting in settings for part in parts], names=[*blocks, "to"]
     )
     table = table.reindex(index=rows, columns=pd.Index(parts, name="from")).fillna("–")
     return table.rename(index=dict(labels), columns=dict(labels))

@@ -1,0 +1,84 @@
+"""A survey's design: its strata, its sampling units, and the groups that lie within those."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array, first_rows, is_constant_within
+from multilevelcoda_pymc.data.frames import clusters, column, is_missing
+from multilevelcoda_pymc.errors import DataError
+from multilevelcoda_pymc.formula.design import Design, Survey
+from multilevelcoda_pymc.formula.response import read_weights
+
+type Ids = tuple[str, ...]
+
+
+def learn_survey(
+    design: Design, frame: pd.DataFrame, rows: pd.DataFrame, strata: Ids, units: Ids
+) -> Survey:
+    """Count each stratum's units in the whole `frame`, of which `rows` are fitted."""
+    units = units or _outermost_group(design, rows, strata)
+    known = np.ones(len(frame), dtype=bool)
+    for name in (*strata, *units):
+        clusters(rows, [name])  # Refuses a fitted row without a label.
+        known &= ~is_missing(column(frame, name))
+    counted = frame[known]
+    stratum = stratum_labels(counted, strata)
+    first = first_rows(unit_codes(counted, Survey(strata, units, {})))
+    sizes = np.bincount(stratum.codes[first]).tolist()
+    survey = Survey(strata, units, dict(zip(stratum.categories, sizes, strict=True)))
+    if survey.degrees_of_freedom < 1:
+        raise DataError(
+            "No stratum has two sampling units, so the design's variance cannot be estimated. "
+            "Check that psu= names the units and strata= the strata, or leave out strata=."
+        )
+    return survey
+
+
+def stratum_labels(rows: pd.DataFrame, strata: Ids) -> pd.Categorical:
+    if strata:
+        return clusters(rows, strata)
+    return pd.Categorical.from_codes(np.zeros(len(rows), int), pd.Index([""]))
+
+
+def unit_codes(rows: pd.DataFrame, survey: Survey) -> Array:
+    """Each row's sampling unit. Their labels may repeat across strata."""
+    if not survey.units:
+        return np.arange(len(rows))
+    return clusters(rows, (*survey.strata, *survey.units)).codes.astype(int)
+
+
+def level_weights(design: Design, rows: pd.DataFrame, ids: pd.Categorical, weights: Array) -> Array:
+    """Each group's survey weight: its rows' mean. A group that crosses units was not sampled."""
+    crosses = design.survey and not is_constant_within(unit_codes(rows, design.survey), ids.codes)
+    if crosses or not design.response.has_survey_weights:
+        return np.ones(len(ids.categories))
+    return np.bincount(ids.codes, weights) / np.bincount(ids.codes)
+
+
+def _outermost_group(design: Design, rows: pd.DataFrame, strata: Ids) -> Ids:
+    """The ids of the groups that were sampled whole; none if the rows were."""
+    candidates: Sequence[Ids] = design.groupings or [design.idvars] * bool(design.idvars)
+    stratum = stratum_labels(rows, strata).codes
+    codes = {ids: clusters(rows, ids).codes for ids in candidates}
+    codes = {
+        ids: own
+        for ids, own in codes.items()
+        if is_constant_within(stratum, own) and own.max() >= stratum.max() + 1
+    }
+    outermost = [
+        ids
+        for ids, own in codes.items()
+        if not any(
+            other.max() < own.max() and is_constant_within(other, own) for other in codes.values()
+        )
+    ]
+    weights = read_weights(design.response, rows)
+
+    def likelihood(ids: Ids) -> tuple[bool, bool, int]:
+        """Of crossed groups, people carry the weights and occasions do not."""
+        is_cluster = bool(set(ids) & set(design.idvars))
+        return is_constant_within(weights, codes[ids]), is_cluster, int(codes[ids].max())
+
+    return max(outermost, key=likelihood, default=())

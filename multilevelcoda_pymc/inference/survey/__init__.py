@@ -1,0 +1,1 @@
+"""Draws that allow for a survey's weights, strata and sampling units."""

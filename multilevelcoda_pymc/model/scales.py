@@ -1,0 +1,51 @@
+"""The outcome's rough size on the link scale, from which default priors are set."""
+
+import numpy as np
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.errors import DataError
+from multilevelcoda_pymc.families.family import Scale
+from multilevelcoda_pymc.families.links import PROBABILITY_LINKS
+from multilevelcoda_pymc.families.registry import check_variation
+from multilevelcoda_pymc.formula.identification import triangular_factor
+from multilevelcoda_pymc.formula.response import Outcome
+from multilevelcoda_pymc.model.layout import Layout
+
+
+def outcome_scales(layout: Layout, outcome: Outcome, x: Array, offset: Array) -> list[Scale]:
+    """One for each outcome. `x` holds the free fixed columns."""
+    family, link, response = layout.family, layout.link, layout.design.response
+    check_variation(
+        response,
+        np.nan_to_num(outcome.y) if not response.composition else family.pilot(outcome, response),
+    )
+    values, weights = family.pilot(outcome, response), outcome.weights / outcome.weights.sum()
+    if family.outcome == "ordinal":
+        return [Scale()]
+    means, shift = values @ weights, offset @ weights
+    if link.name in (*PROBABILITY_LINKS, "softmax"):
+        return [Scale(center - shift) for center in link.forward(np.clip(means, 1e-9, 1 - 1e-9))]
+    if link.name != "identity":
+        if means[0] <= 0:
+            raise DataError(f"The {link.name} link needs {response.name} to average above zero.")
+        if link.name == "inverse":
+            return [
+                Scale(1 / means[0] - shift, 1 / means[0], float(values.std()), float(values.std()))
+            ]
+        center = np.log(means[0] / (np.exp(offset - shift) @ weights)) - shift
+        return [Scale(center, 1.0, float(values.std()), float(values.std()))]
+    values = values - offset
+    spreads = np.sqrt((values - (means - shift)[:, None]) ** 2 @ weights)
+    factor = triangular_factor(np.vstack([x, values]), weights)
+    residuals = np.linalg.norm(factor[len(x) :, len(x) :], axis=0)
+    if family.is_normal and (residuals <= 1e-10 * spreads).any():
+        raise DataError(
+            f"The predictors determine {response.name} exactly, which leaves no residual to "
+            "model. Remove the predictor that it was computed from, or add rows."
+        )
+    if response.composition:  # One scale for all coordinates, so that no partition is favoured.
+        spreads, residuals = (np.full(len(s), np.sqrt(np.mean(s**2))) for s in (spreads, residuals))
+    return [
+        Scale(mean - shift, spread, spread, max(residual, 1e-10 * spread))
+        for mean, spread, residual in zip(means, spreads, residuals, strict=True)
+    ]

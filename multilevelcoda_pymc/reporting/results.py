@@ -1,0 +1,142 @@
+"""The report's adjusted means, pivots and substitutions."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from multilevelcoda_pymc.analysis.marginal_means import marginal_means
+from multilevelcoda_pymc.analysis.movable import Movable
+from multilevelcoda_pymc.analysis.pivots import pivot_coord
+from multilevelcoda_pymc.analysis.substitution import substitution
+from multilevelcoda_pymc.arrays import is_constant_within
+from multilevelcoda_pymc.data.frames import cluster_ids, clusters
+from multilevelcoda_pymc.data.frames import combinations as cells
+from multilevelcoda_pymc.errors import FeasibilityWarning, silenced
+from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.plots.style import MAX_PANELS
+from multilevelcoda_pymc.prediction.differences import Comparable
+from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.grids import covariates
+from multilevelcoda_pymc.prediction.surface import Surface
+from multilevelcoda_pymc.prediction.tables import UNSUPPORTED, UNSUPPORTED_NOTE
+from multilevelcoda_pymc.reporting.sections import Items, Labels, id_columns
+
+_MOST_PLOTTED_PARTS = 8
+_MOST_LEVELS = 12
+
+
+def adjusted_sets(m: Fit, surface: Surface, has_moves: bool) -> list[tuple[str, ...]]:
+    """The covariates to show means by: pairs that interact, and any others one at a time."""
+    names = [
+        name
+        for name in covariates(surface)
+        if name not in id_columns(m)
+        and (name not in surface.factors or surface.data[name].nunique() <= _MOST_LEVELS)
+    ]
+    terms = [term.variables for p in m.layout.design.predictors for term in p.terms]
+    names = [name for name in names if any(name in own for own in terms)]  # Not offsets.
+    ids = cluster_ids(m.data, surface.idvars, surface.groupings)
+
+    def is_fixed_per_cluster(name: str) -> bool:
+        codes = cells([m.data[name]], len(m.data))
+        return bool(ids) and is_constant_within(codes, clusters(m.data, ids).codes)
+
+    pairs = [
+        tuple(sorted(pair, key=is_fixed_per_cluster))  # What changes within a cluster is first.
+        for pair in combinations(names, 2)
+        if any(set(pair) <= own for own in terms)
+    ]
+    if has_moves and not surface.response.composition:
+        return pairs
+    return [*pairs, *((name,) for name in names if not any(name in pair for pair in pairs))]
+
+
+def adjusted_means(surface: Surface, sets: list[tuple[str, ...]], labels: Labels) -> Items:
+    for names in sets:
+        if _has_hazards(surface) and surface.response.knots:
+            logs = _differences(marginal_means(surface, names, scale="link"), names)
+            kind = "Ratio of hazard ratios" if names[1:] else "Hazard ratio"
+            quantity = f"{kind} by {' and '.join(names)}"
+            ratios = Estimates(logs.keys, np.exp(logs.values), logs.chains, quantity, 1.0)
+            yield from _estimates(ratios, labels)
+            continue
+        means = marginal_means(surface, names)
+        yield from _estimates(means, labels)
+        changes = _differences(means, names[:1])
+        yield from _estimates(changes, labels, with_plot=False)
+        if len(names) > 1:
+            gaps = _differences(changes, names[1:])
+            gaps.quantity = (
+                f"Difference in change: how the difference by {names[0]} differs by {names[1]}"
+            )
+            yield from _estimates(gaps, labels, with_plot=False)
+
+
+def pivots(m: Fit, movables: list[Movable], labels: Labels) -> Items:
+    for parts in movables:
+        if parts.recipe:
+            yield from _estimates(pivot_coord(m, composition=parts.name or "ilr"), labels)
+
+
+def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels) -> Items:
+    options: dict[str, Any] = {"composition": parts.name or "ilr"}
+    if _has_hazards(surface):
+        options["contrast"] = "hazard_ratio"
+    elif surface.family.outcome == "ordinal":
+        options["scale"] = "link"  # One effect instead of one per category.
+    is_plotted = len(parts.parts) <= _MOST_PLOTTED_PARTS
+    with silenced(FeasibilityWarning):  # The table and plots show it.
+        result = substitution(
+            surface, delta * np.arange(16) / 5 if is_plotted else delta, **options
+        )
+    table = result.table(delta, labels=labels)
+    is_marked = any(UNSUPPORTED in cell for cell in table.to_numpy().ravel())
+    yield (
+        f"{result.quantity} when {delta:g} (of {parts.total:g}) moves from the column's part to "
+        f"the row's part. A star marks a 95% interval that excludes {result.null:g}."
+        + f" {UNSUPPORTED}: {UNSUPPORTED_NOTE}."
+        * is_marked
+    )
+    yield table
+    if is_plotted and len(table) // len(parts.parts) <= MAX_PANELS:
+        yield from (result.plot(part, labels=labels) for part in parts.parts)
+
+
+def described(surface: Surface, has_means: bool, has_moves: bool) -> list[str]:
+    """How these results were computed, for the methods paragraph."""
+    weighted = "weighted " * bool(surface.response.weights)
+    sentences = []
+    if has_means and not surface.response.knots:
+        groups = ", and over the population of groups" * bool(surface.groupings)
+        sentences.append(f"Adjusted means are {weighted}averages over the fitted rows{groups}.")
+    if has_moves:
+        held = ["group effects at zero"] * bool(surface.groupings)
+        names = set(covariates(surface))
+        held += ["numeric covariates at their means"] * bool(names - surface.factors)
+        held += ["factors averaged with their frequencies"] * bool(names & surface.factors)
+        sentences.append(
+            f"Substitution effects were evaluated at the {weighted}mean composition"
+            + (f", with {' and '.join(held)}." if held else ".")
+        )
+    return sentences
+
+
+def _has_hazards(surface: Surface) -> bool:
+    response = surface.response
+    is_survival = bool(response.event or response.status or response.knots)
+    return bool(surface.family.log_hazard) and len(surface.predictors) == 1 and is_survival
+
+
+def _differences(means: Comparable, names: tuple[str, ...]) -> Comparable:
+    """From the first value of each name in turn: for two, a difference in differences."""
+    for name in names:
+        means = means.contrasts(name, means.keys[name].iloc[0])
+    return means
+
+
+def _estimates(result: Estimates, labels: Labels, with_plot: bool = True) -> Items:
+    yield f"{result.quantity}."
+    yield result.table().set_axis(["estimate"], axis=1)
+    if with_plot and len(getattr(result, "components", ())) <= MAX_PANELS:
+        yield result.plot(labels=labels)
