@@ -28,7 +28,7 @@ def check_outputs(source: Path, outputs: Sequence[Path]) -> None:
             raise FileError(f"Cannot write {path}. Name a file in a folder that exists.")
 
 
-def write_file(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
+def write_file(path: str | os.PathLike[str], content: bytes) -> None:
     """Write all of it, or leave any earlier file as it was."""
     with replacing(path) as temporary:
         temporary.write_bytes(content)

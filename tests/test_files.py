@@ -7,6 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow
 import pyreadstat
 import pytest
 import xlsxwriter
@@ -129,7 +130,7 @@ def test_polars_and_parquet_types_give_pandas_results(diary, tmp_path):
     ).convert_dtypes(dtype_backend="pyarrow")
     arrow = arrow.astype(
         {
-            "score": pd.ArrowDtype(table.to_arrow().schema.field("score").type),
+            "score": pd.ArrowDtype(pyarrow.decimal128(10, 2)),
             "date": "date32[pyarrow]",
         }
     )

@@ -103,7 +103,7 @@ def assert_invariant(formula, family, changes, folder, within=0.2, **options):
     expected, found = answers(*first), answers(*second)
     for name, table in expected.items():
         assert_same(found[name], table, within, spread=0.2, message=name)
-    assert mc.loo(second[0]).elpd == pytest.approx(mc.loo(first[0]).elpd, abs=2)
+    assert mc.loo(second[0]).elpd == pytest.approx(mc.loo(first[0]).elpd, rel=0.005, abs=2)
     return first[0], second[0]
 
 

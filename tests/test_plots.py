@@ -35,7 +35,7 @@ def test_the_substitution_plot_shows_the_summary(example_fit):
 def test_every_result_prints_and_plots(comp):
     m, day = (
         unsampled("Stress ~ bilr * Female + wilr + Age + (1|ID)", comp),
-        unsampled("ilr ~ Female + Age", comp),
+        unsampled("ilr ~ Female + Age + (0|ID)", comp),
     )
     results = [
         m,

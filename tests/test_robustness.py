@@ -132,6 +132,7 @@ def test_a_link_that_can_leave_the_range_still_has_likelihoods():
     assert mc.kfold(m, 5, progressbar=False).elpd == pytest.approx(by_row, abs=15)
     assert by_row - 100 < mc.loo(m, "g").elpd < by_row
     assert by_row - 200 < mc.kfold(m, 5, "g", progressbar=False).elpd < by_row
+    assert m.predict(kind="predictive", group_effects="integrate").draws.min() == 0
 
 
 def test_the_inverse_link():
@@ -148,13 +149,9 @@ def test_the_inverse_link():
 
 
 def test_divergences_bring_a_retry_with_smaller_steps():
-    data = pd.DataFrame({"y": [0.1, -0.1, 3.1, 2.9, 1.4, 1.6], "g": [1, 1, 2, 2, 3, 3]})
-    priors = {
-        "sigma": mc.Prior("LogNormal", mu=0, sigma=3),
-        "Intercept": mc.Prior("Cauchy", alpha=0, beta=50),
-    }
-    first = short_fit("y ~ 1 + (1|g)", data, priors=priors, draws=1000, target_accept=0.8)
-    retried = short_fit("y ~ 1 + (1|g)", data, priors=priors, draws=1000)
+    data = pd.DataFrame({"y": [0.1, 3.0]})  # Two rows leave a funnel.
+    first = short_fit("y ~ 1", data, draws=10_000, target_accept=0.8)
+    retried = short_fit("y ~ 1", data, draws=10_000)
     counts = [int(m.idata["sample_stats"]["diverging"].sum()) for m in (first, retried)]
     assert counts[1] < counts[0]
     assert retried.idata["sample_stats"].attrs["target_accept"] > 0.8
@@ -236,7 +233,7 @@ def test_a_study_on_threads_changes_no_global_state():
         {"mean": [12, 8, 4]},
         {"days": "week"},
     ],
-    ids=str,
+    ids=lambda bad: next(iter(bad)),
 )
 def test_wrong_types_in_a_simulation_are_our_errors(bad):
     with pytest.raises(mc.Error):
@@ -252,11 +249,14 @@ def test_awkward_tables_are_exported(comp, tmp_path):
     for suffix in ("csv", "tex", "xlsx"):
         mc.export(table, tmp_path / f"t.{suffix}")
         mc.export(comp.summary(by="Female"), tmp_path / f"summary.{suffix}")
-    for written in (pd.read_csv(tmp_path / "t.csv"), pd.read_excel(tmp_path / "t.xlsx")):
+    for written in (
+        pd.read_csv(tmp_path / "t.csv"),
+        pd.read_excel(tmp_path / "t.xlsx", engine="openpyxl"),
+    ):
         assert list(written.columns[2:]) == ["a mean", "a when"]
         assert written.iloc[0].tolist() == ["Größe ≥ 2", "α", 1.5, "2024-03-01 08:00:00+01:00"]
     assert r"Größe $\geq$ 2 & $\alpha$" in (tmp_path / "t.tex").read_text(encoding="utf-8")
-    means = pd.read_excel(tmp_path / "summary.xlsx", "Compositional means")
+    means = pd.read_excel(tmp_path / "summary.xlsx", "Compositional means", engine="openpyxl")
     assert_allclose(means[PARTS], comp.summary(by="Female").mean)
 
 

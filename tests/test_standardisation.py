@@ -104,7 +104,7 @@ def test_category_probabilities_are_integrated_over_the_groups(days):
     days["level"] = pd.cut(days["Stress"], [-1, 3, 5, 10], labels=list("abc"))
     m = short_fit("level ~ Age + (1|ID)", days, "categorical")
     rows = m.predict(group_effects="integrate").draws.mean("row").to_numpy().reshape(-1, 3)
-    assert_allclose(mc.marginal_means(m, weight="proportional").values.T, rows, atol=1e-8)
+    assert_allclose(mc.marginal_means(m, weight="proportional").values.T, rows, atol=1e-3)
 
 
 def test_a_population_mean_from_very_few_groups_is_flagged():

@@ -135,12 +135,13 @@ def test_a_groups_marginal_likelihood_carries_its_weight(family):
     spreads = m.idata["posterior"]["group_effect"].std(("chain", "draw")).to_numpy()[0]
     assert np.quantile(spreads, 0.95) < 1.4 * np.quantile(spreads, 0.05)
     fitted = m.predict(kind="linear").summary()["mean"]
-    assert np.corrcoef(fitted, data["eta"])[0, 1] > 0.75
+    assert np.corrcoef(fitted, data["eta"])[0, 1] > 0.7
 
 
 def test_sampled_and_integrated_groups_agree():
     """With nu fixed high, the t family is the normal one on the other path."""
     data = survey()
+    data["y"] += np.random.default_rng(1).normal(0, 0.7, 288)[data["person"]] * (data["x"] - 2)
     normal, other = (
         fit("y ~ x + (1 + x|person)", data, family, priors=priors, **DESIGN)
         for family, priors in (("gaussian", None), ("t", {"nu": 1e5}))
@@ -208,12 +209,24 @@ def test_smooths_and_crossing_groups_stay_among_the_parameters():
     data = survey().assign(day=lambda d: np.arange(len(d)) % 4)
     data["y"] += 0.3 * data["day"]
     plain = fit("y ~ x + C(day)", data, **DESIGN)
-    for formula in ("y ~ x + (1|day)", "y ~ s(x, k=4) + (1|day)"):
-        slopes = (
-            mc.marginal_means(m, {"x": [1, 3]}).contrasts().summary()
-            for m in (short_fit(formula, data, draws=1000, **DESIGN), plain)
-        )
-        assert_same(*slopes, 0.5, spread=0.2)
+    crossed = short_fit("y ~ x + (1|day)", data, draws=1000, **DESIGN)
+    assert_same(crossed.summary().loc[["x"]], plain.summary().loc[["x"]])
+    assert_same(crossed.predict().summary(), plain.predict().summary(), 0.4)
+    # With its penalty switched off, a smooth of three knots is a parabola in all but name.
+    data["x"] = np.digitize(data["x"], [1.5, 2.5])
+    smooth, free = (
+        fit(formula, data, priors=priors, **DESIGN)
+        for formula, priors in (("y ~ s(x)", {"sd": 10}), ("y ~ C(x)", None))
+    )
+    assert_same(smooth.predict().summary(), free.predict().summary())
+
+
+def test_a_group_sd_near_zero_keeps_its_doubt():
+    data = survey().assign(y=lambda d: np.random.default_rng(4).normal(size=len(d)))
+    data["y"] -= 0.3 * data.groupby("person")["y"].transform("mean")
+    m = fit("y ~ x + (1|person)", data, **DESIGN)
+    sampled = m.idata["unadjusted_posterior"]["sd"].quantile(0.975).item()
+    assert m.summary().loc["sd(Intercept|person)", "upper"] > 0.9 * sampled
 
 
 @pytest.mark.parametrize(

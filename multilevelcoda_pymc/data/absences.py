@@ -14,6 +14,7 @@ _LARGE_PART = 0.1  # of the row, where the part occurs
 _MAIN_PART = 0.25
 _ABSENT_SHARE = 0.1  # of the average row, beyond which zeros decide the result
 _GAP = 3.0  # times the limit
+_GAP_IN_SDS = 1.5
 _OVERFULL = 1.15  # times the usual sum
 _IRREGULAR = 0.25  # the sums' interquartile range over their median
 _FEW_INDIVIDUALS = 200
@@ -44,7 +45,7 @@ def refuse_true_zeros(parts: Sequence[str], values: Array, limits: Array, is_giv
     absent = (values == 0).sum(0) / (values >= 0).sum(0)
     shares = _usual_shares(values)
     are_counts = _are_counts(values)
-    finest = np.where(is_given, limits, limits[limits > 0].min())
+    finest = np.where(is_given, limits, 1 if are_counts else limits[limits > 0].min())
     is_true = np.array(
         [
             fraction > _RARE and ((are_counts and limit <= 1) or _has_gap(amounts, fraction, limit))
@@ -88,8 +89,9 @@ def _has_gap(amounts: Array, absent: float, limit: float) -> bool:
     levels = np.array([0.5, 0.9])
     middle, upper = np.log(np.quantile(amounts[amounts > 0], levels))
     edge, z_middle, z_upper = special.ndtri([absent, *(absent + (1 - absent) * levels)])
-    lowest = middle - (upper - middle) * (z_middle - edge) / (z_upper - z_middle)
-    return bool(lowest > np.log(_GAP * limit))
+    spread = (upper - middle) / (z_upper - z_middle)
+    gap = middle - spread * (z_middle - edge) - np.log(limit)
+    return bool(gap > min(np.log(_GAP), _GAP_IN_SDS * spread))
 
 
 def _overfull(values: Array, total: float | None) -> Array:

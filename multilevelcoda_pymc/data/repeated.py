@@ -157,4 +157,10 @@ def _moments(frame: pd.DataFrame, time: str) -> Array:
         refuse_rows(
             frame, values.isna().to_numpy(), f"{time!r} is not a year-month-day date", remedy
         )
-    return values.dt.tz_localize(None).to_numpy().astype("datetime64[D]").astype(np.int64)
+    return (
+        pd.DatetimeIndex(values)
+        .tz_localize(None)
+        .to_numpy()
+        .astype("datetime64[D]")
+        .astype(np.int64)
+    )

@@ -105,6 +105,8 @@ CONTINUOUS = (
         links=_MEAN_LINKS,
         parameters=(shape_parameter("alpha", 3),),
         support=POSITIVE,
+        # Off the log link, a new group's mean can fall below zero.
+        random=lambda rng, p: rng.gamma(p.alpha, np.maximum(p.mu, 0) / p.alpha),
     ),
     Family(
         "gamma_constant_rate",

@@ -62,7 +62,7 @@ def find_family(family: str | Family) -> Family:
 
 def portable(family: str | Family) -> str | Family:
     """What another process needs to find this family: a built-in one's name, or the record."""
-    record = find_family(family)
+    record = family if isinstance(family, Family) else find_family(family)
     return record.name if is_built_in(record) else record
 
 

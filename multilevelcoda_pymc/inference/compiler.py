@@ -146,7 +146,7 @@ def native_function(
 ) -> Callable[[list[Array], tuple[int, ...]], Array]:
     """A cached function of float arrays that releases the interpreter lock while it runs.
 
-    It is called with the arguments and the output's shape. Invalid parameters give -inf.
+    It is called with the arguments and the output's shape. Invalid parameters give NaN.
     """
     readers, end = table_readers(inputs, 1)
     source = f"""
@@ -156,7 +156,8 @@ def callback(words):
 """
 
     def build() -> tuple[list[Any], list[Any]]:
-        rewrites = ["canonicalize", "local_check_parameter_to_ninf_switch"]
+        # PyMC's checks would fail all values for one. Without them, only that one is NaN.
+        rewrites = ["canonicalize", "local_remove_check_parameter"]
         return inputs, [rewrite_graph(output, include=rewrites, clone=True)]
 
     callback = compile_callback(source, numba.int64(numba.int64), (inputs, [output]), build, {})

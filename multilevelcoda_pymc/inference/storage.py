@@ -40,7 +40,7 @@ def write_fit(
         "checksum": _checksum(text, groups),
     }
     # HDF5 does not survive a failed write, so it writes to memory.
-    write_file(path, tree.to_netcdf(engine="h5netcdf"))
+    write_file(path, bytes(tree.to_netcdf(engine="h5netcdf")))
 
 
 def read_fit(path: str | PathLike[str]) -> tuple[Specification, pd.DataFrame, xr.DataTree]:

@@ -24,6 +24,7 @@ from multilevelcoda_pymc.model.problem import Problem
 from multilevelcoda_pymc.model.shrinkage import SLOPE_SCALE, events, shared_scales
 
 _WIDTH = 2.5
+_JOINT_SPREAD = 0.6  # in s: what the slopes of one learned scale are expected to add to η together
 _RAREST_SPREAD = 0.25  # Off the identity scale, a rare category must not get a near-flat prior.
 
 
@@ -89,10 +90,10 @@ def coefficient_slots(problem: Problem, index: int) -> Iterator[Slot]:
 
 
 def learned_scale_slots(priors: Mapping[str, PriorSpec]) -> Iterator[Slot]:
-    """One for each scale that these priors share. Together they add about 1 to η's SD."""
+    """One for each scale that these priors share."""
     names = [spec.scaled_by for spec in priors.values() if spec.scaled_by]
     for name in dict.fromkeys(names):
-        size = 1 / (_WIDTH * np.sqrt(names.count(name)))
+        size = _JOINT_SPREAD / (_WIDTH * np.sqrt(names.count(name)))
         default = prior("HalfStudentT", nu=3, sigma=size)
         yield Slot(name, (SLOPE_SCALE,), "positive", default, size / 3)
 

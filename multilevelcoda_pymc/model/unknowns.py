@@ -158,6 +158,9 @@ class Unknowns:
         precision = data(f"{name}_precision", [slot.precision for slot in slots])
         raw = self._keep(pm.Flat(f"{name}_raw", shape=widths.shape), np.zeros(len(slots)))
         spread = widths / pt.sqrt(1 + (multiplier * widths) ** 2 * precision)
+        if specs[0].name == "StudentT":  # A slope far in the tail then follows the scale linearly.
+            pm.Potential(f"{name}_tails", pt.log(pt.cosh(raw)))
+            raw = pt.sinh(raw)
         density = pm.logp(distribution, spread * raw, warn_rvs=False)
         pm.Potential(f"{name}_prior", density + pt.log(spread))
         return multiplier * spread * raw

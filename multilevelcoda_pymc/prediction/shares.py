@@ -8,10 +8,11 @@ from multilevelcoda_pymc.arrays import Array, blocks
 from multilevelcoda_pymc.formula.matrices import Matrices
 from multilevelcoda_pymc.prediction.measures import Measure, group_root, measure_of
 from multilevelcoda_pymc.prediction.surface import Surface
-from multilevelcoda_pymc.quadrature import normal_nodes
+from multilevelcoda_pymc.quadrature import normal_nodes, quasi_random_nodes
 from multilevelcoda_pymc.simplex.operations import close_logs
 
 _MOST_NODES = 1024
+_REACH = 1.5
 _NODE_BUDGET = 2**16  # nodes × rows × parts, for each draw
 
 
@@ -44,16 +45,9 @@ def arithmetic_mean(surface: Surface, integrate: bool, rows: int) -> tuple[Measu
     if not takes_groups and residuals is None:
         return plain, integrate
     remains = integrate and not takes_groups and bool(main.groups)
-    count = 0 if remains else min(_MOST_NODES, _NODE_BUDGET // (max(rows, 8) * len(to_logs)))
-    sizes = [outcomes * takes_groups, len(to_logs) * (residuals is not None)]
-    nodes, weights = normal_nodes(sum(sizes), least=count)
-    for_groups, for_residuals = np.split(nodes.T, [sizes[0]])
-    noise = np.zeros((len(to_logs), surface.count, len(weights)))
-    if takes_groups:
-        root = group_root(main, Matrices.of(probe, 1))[:, :, 0]
-        noise += np.tensordot(to_logs, root, 1) @ for_groups
-    if residuals is not None:
-        noise += residuals(surface.values([main.coefficients[..., :1]]), for_residuals)
+    root = group_root(main, Matrices.of(probe, 1))[:, :, 0] if takes_groups else None
+    least = 0 if remains else min(_MOST_NODES, _NODE_BUDGET // (max(rows, 8) * len(to_logs)))
+    noise, weights = _noise(surface, to_logs, root, least)
     factors = close_logs(noise, axis=0).transpose(1, 0, 2).copy()
     total = recipe.total if recipe else 1.0
 
@@ -66,3 +60,30 @@ def arithmetic_mean(surface: Surface, integrate: bool, rows: int) -> tuple[Measu
         return total * shares.transpose(2, 0, 1)
 
     return Measure(compute, plain.components, False, rows_at_once=64), remains
+
+
+def _noise(surface: Surface, to_logs: Array, root: Array | None, least: int) -> tuple[Array, Array]:
+    """What groups and residuals add to the log parts, (parts, draws, nodes); the nodes' weights."""
+    parts, outcomes = to_logs.shape
+    p = surface.values([surface.predictors[0].coefficients[..., :1]])
+    residuals = surface.family.residuals
+    roots = [] if root is None else [root]
+    if residuals and surface.family.is_normal:
+        roots.append(np.tensordot(to_logs.T, residuals(p, np.eye(parts)), 1))
+        residuals = None
+    normal = outcomes * bool(roots)
+    if residuals:
+        nodes, weights = quasi_random_nodes(normal + parts, max(least, _MOST_NODES // 2))
+    elif normal > 2:
+        nodes, weights = quasi_random_nodes(normal, least, _REACH)
+    else:
+        nodes, weights = normal_nodes(normal)
+    noise = residuals(p, nodes.T[normal:]) if residuals else np.zeros(())
+    if roots:
+        loadings = np.concatenate(roots, axis=2).transpose(1, 0, 2)
+        # The widest directions take the first axes, where the nodes are best.
+        axes = np.linalg.eigh((loadings @ loadings.mT).mean(0))[1][:, ::-1]
+        turned = np.linalg.qr((axes.T @ loadings).mT, mode="r").mT
+        turned *= np.sign(np.einsum("sii->si", turned))[:, None]
+        noise = noise + (to_logs @ axes @ turned @ nodes.T[:normal]).transpose(1, 0, 2)
+    return noise, weights

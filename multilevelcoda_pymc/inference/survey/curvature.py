@@ -82,7 +82,10 @@ class WeightedPosterior:
                 curvature = matrix_function(
                     information + prior_curvature, lambda x: np.maximum(np.abs(x), 1e-3)
                 )
-            found = Mode(position, curvature, prior_curvature, scores, here, effect_slopes)
+            from_bounds = self._from_bounds(position, scores.sum(0))
+            found = Mode(
+                position, curvature, prior_curvature + from_bounds, scores, here, effect_slopes
+            )
             step = np.linalg.solve(curvature, scores.sum(0) + pull)
             # An SD or a shape changes by a factor of e at most.
             step /= np.abs(self.axes @ step)[self._linear :].max(initial=1.0)
@@ -122,6 +125,16 @@ class WeightedPosterior:
         down, here, up = self.space.log_priors(point + np.outer([-1, 0, 1], steps))
         bends = np.maximum(2 * here - up - down, 0) / steps**2
         return here.sum(), (up - down) / (2 * steps) @ self.axes, self.axes.T * bends @ self.axes
+
+    def _from_bounds(self, position: Array, score: Array) -> Array:
+        """The curvature that a value pressed against its bound owes to its transform.
+
+        It does not come from the units, so it counts as the prior's. Otherwise the interval of an
+        SD near zero would collapse.
+        """
+        slopes = np.linalg.solve(self.axes.T, score)
+        bends = np.maximum(-slopes * self.space.bends(self.origin + self.axes @ position), 0)
+        return self.axes.T * bends @ self.axes
 
     def _information(
         self, position: Array, here: Evaluation, sides: list[list[Evaluation]]

@@ -34,6 +34,7 @@ class _Piece:
     draws: Array  # (draws, values)
     priors: list[PriorSpec]
     shaped: Callable[[Array], Array]
+    spreads: int = 0  # how many of the first values are group SDs
 
 
 class Unconstrained:
@@ -63,6 +64,8 @@ class Unconstrained:
         self._free = np.flatnonzero([spec.name != CONSTANT for spec in specs])
         self._priors = [specs[k] for k in self._free]
         self._lower, self._upper = np.array([bounds(spec) for spec in self._priors]).T
+        is_spread = [k < piece.spreads for piece in self._pieces for k in range(len(piece.priors))]
+        self._is_spread = np.array(is_spread)[self._free]
         self.linear_size = sum(len(piece.priors) for piece in linear)
         self.linear = self._free[self._free < self.linear_size]  # among all linear values
         self.draws = self._unbounded(natural[:, self._free])
@@ -82,6 +85,13 @@ class Unconstrained:
     def slopes(self, point: Array) -> Array:
         """The derivative of each free value in its own coordinate."""
         return self._bounded(point)[1]
+
+    def bends(self, point: Array) -> Array:
+        """The second derivative over the first, of each value or, for a group SD, of its square."""
+        up, down = (np.log(np.abs(self.slopes(point + step))) for step in (1e-4, -1e-4))
+        natural, slopes = self._bounded(point)
+        squared = np.divide(slopes, natural, out=np.zeros(len(point)), where=self._is_spread)
+        return (up - down) / 2e-4 + squared
 
     def log_priors(self, points: Array) -> Array:
         """Each coordinate's log-density."""
@@ -171,6 +181,7 @@ def _covariance(
         np.hstack([spreads, shape.draws]),
         [*(priors[slot.name] for slot in sd_slots(problem, block)), *shape.priors],
         lambda x: x[:, : block.size, None] * shape.shaped(x[:, block.size :]),
+        block.size,
     )
 
 
