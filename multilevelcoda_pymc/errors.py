@@ -69,6 +69,11 @@ def listing(items: Iterable[Any], limit: int = 8) -> str:
     return shown if len(values) <= limit else f"{shown} and {len(values) - limit:,} more"
 
 
+def counted(count: int, noun: str = "row") -> str:
+    """'1 row', or '1,200 rows'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def row_listing(labels: Iterable[Any]) -> str:
     """'row 3', or 'rows 3, 7, …'."""
     rows = list(labels)

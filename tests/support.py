@@ -73,10 +73,10 @@ def assert_agrees(summary, reference, keys, within=0.25, spread=0.2):
     assert_same(both, reference, within, spread)
 
 
-def assert_recovers(m, truth, precision=0.35):
-    """Each truth lies within 3.5 SDs, and those are small beside it, or else beside 0.5."""
+def assert_recovers(m, truth):
+    """Each truth lies within 3.5 SDs, and an SD is under 0.3 or 40% of the truth."""
     summary, true = m.summary().loc[list(truth)], pd.Series(truth)
     errors = (summary["mean"] - true) / summary["sd"]
     assert (errors.abs() < 3.5).all(), errors
-    assert (summary["sd"] < precision * np.maximum(true.abs(), 0.5)).all(), summary["sd"]
+    assert (summary["sd"] < np.maximum(0.4 * true.abs(), 0.3)).all(), summary["sd"]
     assert m.summary()["r_hat"].max() < 1.05

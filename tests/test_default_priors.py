@@ -149,12 +149,25 @@ def test_the_learned_scale_keeps_real_effects_under_any_order():
 @pytest.mark.filterwarnings("ignore:Separation")
 def test_many_plain_covariates_are_shrunk_but_a_strong_one_stands_out():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame(rng.normal(50, 1, (120, 30)) + rng.normal(size=(120, 1)), columns=PARTS)
+    data = pd.DataFrame(rng.normal(50, 1, (100, 30)) + rng.normal(size=(100, 1)), columns=PARTS)
     formula = f"y ~ {' + '.join(PARTS)}"
-    noise = fit(formula, data.assign(y=rng.integers(2, size=120)), "bernoulli")
+    noise = fit(formula, data.assign(y=rng.integers(2, size=100)), "bernoulli")
     assert mc.r2(noise).summary()["mean"][0] < 0.25
     y = rng.binomial(1, special.expit(2 * (data["p0"] - 50)))
     assert fit(formula, data.assign(y=y), "bernoulli").summary().loc["p0", "lower"] > 0.7
+
+
+def test_a_dozen_confounders_are_adjusted_for_in_full():
+    rng = np.random.default_rng(0)
+    slopes = []
+    for _ in range(8):
+        data = pd.DataFrame(rng.normal(size=(400, 12)), columns=PARTS[:12])
+        cause = data.sum(axis=1) / np.sqrt(12)
+        data["x"] = 0.8 * cause + 0.6 * rng.normal(size=400)
+        data["y"] = rng.binomial(1, special.expit(1.3 * cause - 2.5))
+        m = fit(f"y ~ x + {' + '.join(PARTS[:12])}", data, "bernoulli")
+        slopes.append(m.summary().loc["x", "mean"])
+    assert abs(np.mean(slopes)) < 0.22
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "poisson"])

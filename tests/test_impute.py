@@ -101,8 +101,10 @@ def test_lifesnaps_has_no_complete_part():
     assert filled.stack().between(1e-6, 1440).all()
     assert filled.sum(axis=1).max() < 2000
     assert 350 < filled["sleep"].median() < 550
-    # Where sleep is missing, the device has counted it as sitting.
-    assert days.loc[filled.index, "sleep"].notna().all()
+    # Where sleep is missing and the day is full, the device has counted it as sitting.
+    is_full = days["sleep"].isna() & (days[WEARABLE_PARTS].sum(axis=1) == 1440)
+    assert is_full.sum() > 3000
+    assert not is_full[filled.index].any()
 
 
 @pytest.mark.parametrize("method", ["lrem", "multiplicative"])

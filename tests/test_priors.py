@@ -17,7 +17,7 @@ def scales(data, formula=FORMULA):
 def test_a_block_of_coordinates_has_one_scale_under_any_partition(days, comp):
     other = mc.complr(days, PARTS, "ID", sbp=[["SB", ["TST", "LPA"]], ["WAKE", "MVPA"]])
     assert scales(other) == pytest.approx(scales(comp))
-    singly = scales(comp, "Stress ~ bilr1 + bilr2 + bilr3 + bilr4 + wilr + Age")
+    singly = scales(comp, "Stress ~ bilr1 + bilr2 + bilr3 + bilr4 + wilr + Age + (1|ID)")
     assert {singly[f"bilr{k}"] for k in range(1, 5)} == {scales(comp)["bilr1"]}
 
 

@@ -78,9 +78,11 @@ def test_shares_other_units_and_stray_rows_are_closed(days):
 
 def test_the_suggested_total_is_the_wear_time():
     adults = shared_csv("data/nhanes_mortality.csv").query("mvpa > 0")
+    parts = ["sedentary", "light", "mvpa"]
     for total in (None, 1440):
-        with pytest.raises(mc.DataError, match=r"total=8\d\d"):
-            mc.complr(adults, ["sedentary", "light", "mvpa"], total=total)
+        with pytest.raises(mc.DataError, match="total=861, rescale=True"):
+            mc.complr(adults, parts, total=total)
+    assert len(mc.complr(adults, parts, total=861, rescale=True).data) == len(adults)
 
 
 @pytest.mark.parametrize("limit", [None, 1])
@@ -91,7 +93,7 @@ def test_days_that_were_not_lived_are_left_out_and_inactive_days_stay(days, limi
     days.loc[5, ["TST", "SB"]] = [0, days.loc[5, ["TST", "SB"]].sum()]
     days.loc[6, ["TST", "SB"]] = [np.nan, days.loc[6, ["TST", "SB"]].sum()]
     days.loc[9, "TST"] = np.nan  # This one leaves room for its sleep.
-    with pytest.warns(mc.DataWarning, match="Left out 1 rows with only one positive part.*row 3"):
+    with pytest.warns(mc.DataWarning, match="Left out 1 row with only one positive part.*row 3"):
         filled = mc.impute(days, PARTS, limit)
     assert set(days.index) - set(filled.index) == set(filled.attrs["left_out"]) == {3, 5, 6}
     assert len(mc.impute(days, PARTS, limit, rounded=True)) == len(days)
@@ -159,3 +161,28 @@ def test_curves_of_single_coordinates_must_be_named(people):
     with pytest.raises(mc.FormulaError, match=r"order of the parts.*poly\(wilr, 2\)"):
         short_fit("Stress ~ abs(wilr)", people)
     assert "abs(wilr1)" in short_fit("Stress ~ abs(wilr1)", people).summary().index
+
+
+def test_slopes_alone_do_not_allow_for_clusters_but_a_survey_design_does(days):
+    comp = mc.complr(days.assign(w=1 + days["ID"] % 3), PARTS, "ID")
+    with pytest.raises(mc.FormulaError, match=r"Add \(1\|ID\)"):
+        fit("Stress ~ bilr + wilr + (0 + wilr|ID)", comp)
+    assert "40 ID units" in repr(fit("Stress ~ bilr + wilr", comp, weights="w"))
+
+
+@pytest.mark.parametrize("limit", [None, 30])
+def test_no_sleep_is_no_rounded_zero_even_if_no_part_is_small(days, limit):
+    days = days.assign(active=days["MVPA"] + days["LPA"])
+    days.loc[:2, "TST"] = 0
+    with pytest.warns(mc.DataWarning, match="Left out 3 rows"):
+        filled = mc.impute(days, ["TST", "SB", "active"], limit)
+    assert filled.attrs["left_out"] == (0, 1, 2)
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize("total", [None, 1440])
+def test_no_fitbit_day_gets_sleep_that_was_never_recorded(total):
+    days = shared_csv("data/fitbit_daily.csv")
+    filled = mc.impute(days, WEARABLE_PARTS, total=total)
+    assert len(filled) > 400
+    assert days.loc[filled.index, "sleep"].notna().all()

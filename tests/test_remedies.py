@@ -91,10 +91,10 @@ def test_subsets_in_messages_fit(rich):
 def test_totals_in_messages_are_accepted(days):
     awake = PARTS[2:]
     for total, pattern in [
-        (None, r"about (total=\d+)"),
-        (None, r"and (total=1) "),
-        (1440, r"Pass (total=\d+)"),
-        (1440, r"or (rescale=True)"),
+        (None, r"Pass (.*) to keep"),
+        (None, r"or (total=1) "),
+        (1440, r"Pass (.*) to keep"),
+        (1440, r"add (rescale=True)"),
     ]:
         options = eval(f"dict({advice(pattern, mc.complr, days, awake, total=total)})")
         assert len(mc.complr(days, awake, **{"total": total} | options).data) == len(days)

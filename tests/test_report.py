@@ -192,11 +192,8 @@ def test_lifesnaps_becomes_a_report(tmp_path):
     result = analyze(shared("data/lifesnaps_daily.csv"), *options, parts=WEARABLE_PARTS)
     assert result.exit_code == 0, result.output
     page = (tmp_path / "r.html").read_text()
-    assert "Filled in 958 rows" in page
-    assert (
-        "Left out 32 rows with a zero in a part that is never small, which is no real record."
-        in page
-    )
+    assert "Filled in 957 rows" in page
+    assert "Left out 33 rows with a zero in a part that is never small, as filling in would" in page
 
 
 def report_text(m, folder):

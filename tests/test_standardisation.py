@@ -233,3 +233,36 @@ def test_equivalent_lagged_models_answer_alike(days):
     strangers = lagged.data.dropna()[:30].assign(ID=lambda d: d["ID"] + 900)
     for new in (strangers, strangers.drop(columns="ID")):
         assert_same(*(m.predict(new, group_effects="zero").summary() for m in (whole, split)))
+
+
+def test_a_cluster_counts_once_for_covariates_too():
+    people = pd.DataFrame({"ID": range(60), "sex": ["f", "m"] * 30})
+    data = people.loc[people.index.repeat([3, 30] * 30)].reset_index(drop=True)
+    rng = np.random.default_rng(0)
+    data[["a", "b"]] = rng.dirichlet([20, 20], len(data))
+    data["y"] = rng.normal(np.log(data["a"] / data["b"]) * (data["sex"] == "f"), 0.1)
+    m = fit("y ~ wilr*sex + (1|ID)", mc.complr(data, ["a", "b"], "ID"))
+    own = mc.substitution(m, 0.1, at={"sex": ["f", "m"]}).draws
+    assert_allclose(mc.substitution(m, 0.1).draws, own.mean("sex"), atol=1e-10)
+
+
+def test_a_ratio_on_the_link_scale_is_the_odds_ratio():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"sex": ["f", "m"] * 200, "y": rng.binomial(1, [0.1, 0.2] * 200)})
+    m = fit("y ~ sex", data, "bernoulli")
+    ratio = mc.marginal_means(m, "sex", scale="link").contrasts(contrast="ratio")
+    assert ratio.quantity == "Ratio of odds by sex"
+    assert_allclose(ratio.draws.squeeze(), np.exp(m.draws.sel(parameter="sex[m]")))
+
+
+def test_weights_do_not_move_the_supported_region():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.dirichlet([30, 20, 2], 600), columns=list("abc"))
+    data = data.assign(y=rng.normal(size=600), w=1 + 9 * (data["c"] > 0.06))
+    m = fit("y ~ ilr", mc.complr(data, list("abc")), weights="w")
+    staying = mc.substitution(m, 1e-9, ref="clustermean").summary()["supported"]
+    logs = np.log(data[["a", "b"]].div(data["c"], axis=0))
+    logs -= logs.mean()
+    distances = (logs @ np.linalg.inv(logs.cov()) * logs.to_numpy()).sum(axis=1)
+    inside = np.average(distances <= distances.quantile(0.95), weights=data["w"])
+    assert_allclose(staying, inside, atol=0.005)

@@ -314,3 +314,21 @@ def test_a_weighted_fit_of_format_1_opens_as_it_was_and_says_so():
         assert "group_effect" not in file["posterior"]  # They are drawn on demand.
     assert_allclose(m.predict().summary()[["mean", "sd"]], expected, rtol=1e-7)
     assert any("ignore the survey design" in problem for problem in m.problems())
+
+
+@pytest.mark.parametrize(("family", "sd"), [("gaussian", 0.3), ("bernoulli", 0.5)])
+def test_weights_that_vary_within_groups_do_not_inflate_their_sd(family, sd):
+    rng = np.random.default_rng(0)
+    group = np.repeat(np.arange(900), rng.integers(3, 12, 900))
+    data = pd.DataFrame({"g": group, "x": rng.normal(size=len(group))})
+    eta = data["x"] + rng.normal(0, sd, 900)[group]
+    data["y"] = rng.normal(eta) if family == "gaussian" else rng.binomial(1, special.expit(eta))
+    data["w"] = rng.lognormal(0, 0.7, len(group))
+    found = fit("y ~ x + (1|g)", data, family, weights="w").summary().loc["sd(Intercept|g)"]
+    assert found["mean"] == pytest.approx(sd, abs=0.25 * sd)
+
+
+def test_strata_that_a_subset_empties_add_no_degrees_of_freedom():
+    adults = shared_csv("data/nhanes_mortality.csv")
+    part = fit("BMI ~ Age", adults, subset="SDMVSTRA <= 31", **NHANES)
+    assert "6 SDMVPSU units in 3 strata, 3 degrees" in repr(part)

@@ -14,6 +14,8 @@ from multilevelcoda_pymc.prediction.measures import Measure, measure_of
 from multilevelcoda_pymc.prediction.predict import expected_name
 from multilevelcoda_pymc.prediction.surface import Surface
 
+_NO_RATIO = "The {} link gives no such ratio. Use scale='response'."
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -54,7 +56,7 @@ def comparison(surface: Surface, scale: str, kind: str, standardize: bool = Fals
         ratios = {"logit": "Odds ratio", "softmax": "Odds ratio", "log": f"Ratio of {name}"}
         label = "Hazard ratio" if family.name == "cox" else ratios.get(link)
         if label is None or (kind == "odds_ratio" and label != "Odds ratio"):
-            raise Error(f"The {link} link gives no such ratio. Use scale='response'.")
+            raise Error(_NO_RATIO.format(link))
         return Comparison(measure, lambda c: np.exp(c.difference), label, 1.0)
     if kind == "ratio":
         name, undo = original_scale(surface)
@@ -84,7 +86,24 @@ def link_name(surface: Surface) -> str:
         return family.link_name
     if surface.link.name == "logit" and family.outcome in ("binary", "trials"):
         return f"log odds of {expected_name(surface).removeprefix('probability of ')}"
+    if surface.link.name == "log":
+        return f"log of expected {expected_name(surface)}"
     return f"the linear predictor of {name}"
+
+
+def ratio_scale(surface: Surface, scale: str) -> tuple[str, Inverse] | None:
+    """What a ratio of values on this scale is of, and the way there; None if of themselves."""
+    if scale == "response" or measure_of(surface, "response").is_linear:
+        name, undo = original_scale(surface)
+        return None if undo is np.asarray else (name, undo)
+    link = surface.link.name
+    subjects = {"logit": "odds", "softmax": "odds", "log": f"expected {expected_name(surface)}"}
+    subject = "hazards" if surface.family.name == "cox" else subjects.get(link)
+
+    def refuse(_: Array) -> Array:
+        raise Error(_NO_RATIO.format(link))
+
+    return (subject, np.exp) if subject else (link, refuse)
 
 
 def original_scale(surface: Surface) -> tuple[str, Inverse]:

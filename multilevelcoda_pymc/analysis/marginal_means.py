@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from multilevelcoda_pymc.analysis.contrasts import link_name, original_scale
+from multilevelcoda_pymc.analysis.contrasts import link_name, ratio_scale
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_choice, warn
@@ -43,7 +43,7 @@ class MarginalMeans(Comparable):
 
     component_name: str = "outcome"
     components: tuple[str, ...] = ()
-    original: tuple[str, Inverse] | None = None  # of a transformed outcome, for ratios
+    original: tuple[str, Inverse] | None = None  # for ratios: undoes a transform or a link
 
     def sum_parts(self, groups: Mapping[str, Sequence[str]]) -> "MarginalMeans":
         """Add parts together: `{"sleep": ["TST", "WAKE"]}`."""
@@ -156,7 +156,7 @@ def marginal_means(
     component_name = "part" if kind else "outcome"
     keys = crossed(pd.DataFrame(settings), {component_name: components})
     quantity = f"{kind} mean amount" if kind else f"expected {expected_name(surface)}"
-    original = original_scale(surface)
+
     if scale == "link":
         quantity = link_name(surface).removeprefix("the ")
     return MarginalMeans(
@@ -169,7 +169,7 @@ def marginal_means(
         notes={"average": kind} if kind else {},
         component_name=component_name,
         components=components,
-        original=original if scale == "response" and original[1] is not np.asarray else None,
+        original=ratio_scale(surface, scale),
     )
 
 

@@ -129,7 +129,8 @@ def optimal_composition(
         share / shares.sum() * (1 if own == "max" else -1)
         for share, own in zip(shares, goals, strict=True)
     ]
-    region = supported_region(first, each[0], chosen, responses[0].reference, support, bounds)
+    reference = responses[0].reference
+    region = supported_region(first, each[0], chosen, reference, support, bounds)
 
     def weighted(amounts: Array) -> Array:
         # Fits that share a seed have correlated draws, so each is paired with others' later ones.
@@ -141,7 +142,7 @@ def optimal_composition(
             axis=0,
         )
 
-    at_the_mean = weighted(region.centre[None])
+    at_the_mean = weighted(reference[None])
 
     def improvement(amounts: Array) -> Array:
         return weighted(amounts) - at_the_mean
@@ -172,7 +173,7 @@ def optimal_composition(
         first.chains,
         "Best amount",
         None,
-        {"optimum": amounts, "reference": region.centre},
+        {"optimum": amounts, "reference": reference},
         composition=pd.Series(amounts, pd.Index(parts, name="part"), name="optimum"),
         gain=Estimates(
             pd.DataFrame({"level": [chosen]}), improvement(amounts[None]), first.chains, quantity

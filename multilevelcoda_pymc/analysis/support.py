@@ -103,7 +103,7 @@ def supported_region(
         for side, default in ((0, 0.0), (1, parts.total))
     )
     lower = np.maximum(lower, region.lower)
-    return Region(centre, region.axes, lower, np.clip(upper, 1e-300, region.upper))
+    return Region(region.centre, region.axes, lower, np.clip(upper, 1e-300, region.upper))
 
 
 def support_test(
@@ -116,13 +116,16 @@ def support_test(
         return lambda columns: _in_range(
             [columns[p] for p in parts.parts], seen.min(1), seen.max(1)
         )
-    region = _observed_region(surface, parts, level, parts.amounts(grand_mean)[0], SUPPORT)
+    reference = parts.amounts(grand_mean)[0]
+    region = _observed_region(surface, parts, level, reference, SUPPORT)
     names = recipe.columns(level)
     to_logs = np.linalg.pinv(recipe.contrasts, rcond=1e-10).T
     to_ball = np.linalg.pinv(region.axes).T @ to_logs
+    centre = np.array([grand_mean.columns[name][0] for name in names])
+    centre += np.log(region.centre / reference) @ recipe.contrasts
 
     def inside(columns: Mapping[str, Array]) -> Array:
-        offsets = np.array([columns[name] - grand_mean.columns[name][0] for name in names])
+        offsets = np.array([columns[name] - own for name, own in zip(names, centre, strict=True)])
         amounts = np.exp(np.tensordot(to_logs, offsets, 1).T + np.log(region.centre)).T
         amounts *= parts.total / amounts.sum(0)
         in_ball = (np.tensordot(to_ball, offsets, 1) ** 2).sum(0) <= 1 + _ROUNDING
@@ -148,6 +151,8 @@ def _observed_region(
     if level.startswith("between"):
         logs = logs[:, level_units(surface.data, parts.recipe, level)]
     logs = logs.compress(~np.isnan(logs[0]), axis=1)
+    if level in ("aggregate", parts.recipe.levels[0]):  # The other levels are departures.
+        centre = close_logs(logs.mean(1), parts.total)
     logs -= logs.mean(1, keepdims=True)
     variances, directions = (x[..., 1:] for x in np.linalg.eigh(logs @ logs.T))
     axes = np.zeros((0, len(logs)))

@@ -9,6 +9,7 @@ from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import DataError, listing
 
 _FAR_ABOVE = 20  # times the limit
+_ABOVE = 5  # times the limit, for a part that is always large
 _RARE = 0.05  # of the rows
 _LARGE_PART = 0.1  # of the row, where the part occurs
 _MAIN_PART = 0.25
@@ -23,7 +24,7 @@ _FEW_INDIVIDUALS = 200
 def unlived_rows(
     values: Array, limits: Array, is_given: Array, total: float | None
 ) -> dict[str, Array]:
-    """Rows that record no real day, by the reason. Every row has a positive part."""
+    """Rows that filling in would falsify, by the reason. Every row has a positive part."""
     positive = values > 0
     lone = (positive.sum(1) == 1) & (values.shape[1] > 2)
     reasons = {"only one positive part": lone}
@@ -33,10 +34,13 @@ def unlived_rows(
     # A large part's smallest value, such as the shortest night, is no limit of detection.
     finest = np.where(~is_given & (shares > _LARGE_PART), limits[limits > 0].min(), limits)
     lowest = np.nanquantile(np.where(positive[~lone].any(0), values[~lone], 0), _RARE, axis=0)
-    never_small = lowest > _FAR_ABOVE * finest
+    large = np.maximum(
+        _LARGE_PART * np.median(np.nansum(values, axis=1)), _ABOVE * limits * is_given
+    )
+    never_small = lowest > np.minimum(_FAR_ABOVE * finest, large)
     reasons["a zero in a part that is never small"] = ~lone & (values[:, never_small] == 0).any(1)
     taken = np.any(list(reasons.values()), axis=0)
-    reasons["no room for their missing parts"] = ~taken & _overfull(values, total)
+    reasons["missing parts that were counted as others"] = ~taken & _overfull(values, total)
     return reasons
 
 
@@ -104,5 +108,7 @@ def _overfull(values: Array, total: float | None) -> Array:
         return np.zeros(len(values), dtype=bool)
     usual = total or np.median(complete)
     filled = sums + missing @ np.nan_to_num(np.nanmedian(values, axis=0))
-    # Rows are left out only if their observed parts fill the day by themselves.
-    return missing.any(1) & (sums > 0.98 * usual) & (filled > _OVERFULL * usual)
+    is_full = missing.any(1) & (sums > 0.98 * usual) & (filled > _OVERFULL * usual)
+    # If that happens to most rows that lack a part, it has happened to the shorter ones too.
+    is_miscounted = missing[is_full].sum(0) > missing.sum(0) / 2
+    return is_full | missing[:, is_miscounted].any(1)

@@ -14,9 +14,9 @@ from multilevelcoda_pymc.data.frames import as_pandas, clusters, column_names
 from multilevelcoda_pymc.data.parts import positive_parts
 from multilevelcoda_pymc.data.totals import (
     check_total,
+    closure_advice,
     rows_off_total,
     shared_total,
-    suggested_total,
 )
 from multilevelcoda_pymc.errors import (
     DataError,
@@ -155,7 +155,6 @@ def _total(total: Any, values: Array) -> float:
     if (common := shared_total(values)) is None:
         raise DataError(
             f"The parts add up to between {np.nanmin(sums):g} and {np.nanmax(sums):g}, so the "
-            "rows share no total. Pass the one to close them to: their median is about "
-            f"total={suggested_total(values)}, and total=1 gives shares."
+            f"rows share no total. {closure_advice(values)}"
         )
     return common

@@ -20,6 +20,7 @@ from multilevelcoda_pymc.errors import (
     check_choice,
     check_count,
     check_probability,
+    counted,
     row_listing,
     warn,
 )
@@ -52,8 +53,8 @@ def impute(
     """A new pandas frame with zeros and missing parts filled in.
 
     Ratios of observed parts and all other columns are kept. A row with no positive part is left as
-    it is. Rows that record no real day are left out: those with one positive part, with a zero in a
-    part that is never small, or with no room for their missing parts. A warning reports all this;
+    it is. Rows are left out if they have one positive part, a zero in a part that is never small,
+    or missing parts that the device counted as others. A warning reports all this;
     `.attrs["imputed"]` has the counts, and `.attrs["left_out"]` the rows' labels.
 
     Parameters
@@ -232,19 +233,21 @@ def _report(
         str(name): {kind: int(n) for kind, n in row.items()} for name, row in table.iterrows()
     }
     filled = [
-        f"{name}: {n:,} {kind}" for name, row in counts.items() for kind, n in row.items() if n
+        f"{name}: {counted(n, 'zero') if kind == 'zeros' else f'{n:,} missing'}"
+        for name, row in counts.items()
+        for kind, n in row.items()
+        if n
     ]
-    sentences = (
-        [f"Filled in {gaps.unobserved.any(1).sum():,} rows by {method} ({', '.join(filled)})."]
-        if filled
-        else []
-    )
+    sentences = []
+    if changed := int(gaps.unobserved.any(1).sum()):
+        sentences.append(f"Filled in {counted(changed)} by {method} ({', '.join(filled)}).")
     if rescaled := int(
         (np.abs(result - gaps.values) * ~gaps.unobserved > 1e-9 * gaps.sums).any(1).sum()
     ):
         sentences.append(f"{rescaled:,} rows were rescaled to make room, which keeps their ratios.")
     sentences += [
-        f"Left out {len(rows):,} rows with {reason}, which is no real record ({row_listing(rows)})."
+        f"Left out {counted(len(rows))} with {reason}, as filling in would invent data "
+        f"({row_listing(rows)})."
         for reason, rows in left_out.items()
     ]
     if left:

@@ -41,6 +41,17 @@ def suggested_total(values: Array) -> str:
     return f"{float(f'{_median(_sums(values)):.3g}'):g}"
 
 
+def closure_advice(values: Array, total: str = "total=", rescale: str = ", rescale=True") -> str:
+    """Arguments that work, in a caller's spelling. Wear times need both, and masses are shares."""
+    sums = _sums(values)
+    if len(sums) == 0 or np.quantile(sums, 0.9) > 2 * _median(sums):
+        return f"Pass {total}1 for shares."
+    usual = suggested_total(values)
+    varies = (values > (1 + TOLERANCE) * float(usual)).any(1).mean() > TOLERANCE
+    arguments = f"{total}{usual}{rescale if varies else ''}"
+    return f"Pass {arguments} to keep amounts about as measured, or {total}1 for shares."
+
+
 def check_total(
     frame: pd.DataFrame, parts: Sequence[str], values: Array, total: float, rescale: bool
 ) -> None:
@@ -63,8 +74,7 @@ def check_total(
         raise DataError(
             f"The parts usually add up to {median:.4g}, not to total={total:g}, so closing would "
             f"stretch every amount {total / median:.3g}-fold. Check that all parts are there, in "
-            f"one unit. Pass total={suggested_total(values)} to keep amounts as measured, or "
-            "rescale=True to stretch them."
+            f"one unit. {closure_advice(values)} To stretch them, add rescale=True."
         )
 
 

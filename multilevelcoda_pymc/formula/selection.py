@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.frames import column_names
-from multilevelcoda_pymc.errors import DataError, DataWarning, Error, warn
+from multilevelcoda_pymc.errors import DataError, DataWarning, Error, counted, warn
 from multilevelcoda_pymc.formula.expressions import frozen, numeric
 from multilevelcoda_pymc.formula.syntax import MisplacedError, parse_expression
 from multilevelcoda_pymc.formula.variables import columns_of, typed_frame
@@ -75,5 +75,7 @@ def _holds(frame: pd.DataFrame, condition: str) -> Array:
     if not np.isin(values[known], (0, 1)).all():
         raise DataError(f'subset={condition!r} is no condition. Write one such as "Age >= 65".')
     if not known.all():
-        warn(f"Left out {(~known).sum():,} rows with a missing value in {condition}.", DataWarning)
+        warn(
+            f"Left out {counted((~known).sum())} with a missing value in {condition}.", DataWarning
+        )
     return known & (values == 1)

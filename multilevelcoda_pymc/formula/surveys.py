@@ -27,7 +27,10 @@ def learn_survey(
     stratum = stratum_labels(counted, strata)
     first = first_rows(unit_codes(counted, Survey(strata, units, {})))
     sizes = np.bincount(stratum.codes[first]).tolist()
-    survey = Survey(strata, units, dict(zip(stratum.categories, sizes, strict=True)))
+    # A stratum without fitted rows adds nothing to the variance, so no degrees of freedom either.
+    fitted = set(stratum_labels(rows, strata).categories)
+    pairs = zip(stratum.categories, sizes, strict=True)
+    survey = Survey(strata, units, {name: size for name, size in pairs if name in fitted})
     if survey.degrees_of_freedom < 1:
         raise DataError(
             "No stratum has two sampling units, so the design's variance cannot be estimated. "
@@ -50,11 +53,15 @@ def unit_codes(rows: pd.DataFrame, survey: Survey) -> Array:
 
 
 def level_weights(design: Design, rows: pd.DataFrame, ids: pd.Categorical, weights: Array) -> Array:
-    """Each group's survey weight: its rows' mean. A group that crosses units was not sampled."""
+    """Each group's survey weight. A group that crosses units was not sampled.
+
+    Its rows' weights, over its own, add up to their effective number. With their plain mean,
+    weights that vary within groups would inflate the group SD.
+    """
     crosses = design.survey and not is_constant_within(unit_codes(rows, design.survey), ids.codes)
     if crosses or not design.response.has_survey_weights:
         return np.ones(len(ids.categories))
-    return np.bincount(ids.codes, weights) / np.bincount(ids.codes)
+    return np.bincount(ids.codes, weights**2) / np.bincount(ids.codes, weights)
 
 
 def _outermost_group(design: Design, rows: pd.DataFrame, strata: Ids) -> Ids:

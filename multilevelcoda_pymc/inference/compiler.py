@@ -27,6 +27,7 @@ from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 
 from multilevelcoda_pymc.arrays import Array, shared_by_threads
+from multilevelcoda_pymc.inference import linking
 from multilevelcoda_pymc.model.batched import SOURCE_DIGEST, helper
 from multilevelcoda_pymc.model.ops import KernelOp
 
@@ -114,7 +115,7 @@ def compile_callback(
     inputs and outputs in `variables`, which must determine them.
     """
     versions = (pytensor.__version__, pm.__version__, pytensor.config.numba__fastmath)
-    modules = (sys.modules[__name__], sys.modules[build.__module__])
+    modules = (linking, sys.modules[__name__], sys.modules[build.__module__])
     ours = [SOURCE_DIGEST, *(inspect.getsource(module) for module in modules)]
     key = hashlib.sha256(
         repr((source, fingerprint(*variables), versions, ours)).encode()
@@ -137,7 +138,10 @@ def compile_callback(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", numba.NumbaPerformanceWarning)
             cache = pytensor.config.numba__cache
-            _compiled[key] = numba.cfunc(signature, cache=cache, error_model="numpy")(function)
+            compiled = numba.cfunc(
+                signature, cache=cache, error_model="numpy", pipeline_class=linking.SelfContained
+            )
+            _compiled[key] = compiled(function)
     return _compiled[key]
 
 

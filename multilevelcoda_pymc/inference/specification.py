@@ -73,7 +73,7 @@ def specify(
             design, response=record.freeze(design.response, read_outcome(design.response, rows))
         )
     problem = pose(Layout(design, record, LINKS[link]), rows)
-    check_clusters(problem, selection.psu)
+    check_clusters(problem)
     problem, specs, own = with_priors(problem, priors)
     spec = Specification(
         problem.layout.design,

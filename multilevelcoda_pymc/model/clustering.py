@@ -6,14 +6,16 @@ import pandas as pd
 from multilevelcoda_pymc.arrays import first_rows, is_constant_within
 from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.errors import DataError, FormulaError
-from multilevelcoda_pymc.formula.design import Design
+from multilevelcoda_pymc.formula.design import Design, Grouping
+from multilevelcoda_pymc.formula.encodings import Indicators, Shares
+from multilevelcoda_pymc.formula.surveys import unit_codes
 from multilevelcoda_pymc.formula.syntax import quoted
 from multilevelcoda_pymc.model.problem import Problem
 
-_CHANCE_REPEATS = 20  # A few repeats of a count can agree by chance.
+_CHANCE_REPEATS = 20  # A few repeats of a count or a rating can agree by chance.
 
 
-def check_clusters(problem: Problem, psu: tuple[str, ...]) -> None:
+def check_clusters(problem: Problem) -> None:
     """Refuse group terms that the data cannot inform, and a missing one for the `idvar`."""
     design = problem.layout.design
     for predictor, data in zip(design.predictors, problem.predictors, strict=True):
@@ -23,7 +25,7 @@ def check_clusters(problem: Problem, psu: tuple[str, ...]) -> None:
     for depth in range(len(design.idvars), 0, -1):
         ids = clusters(problem.rows, design.idvars[:depth])
         if len(ids.categories) < len(ids):
-            if len(ids.categories) > 1 and not _is_allowed_for(problem, ids, psu):
+            if len(ids.categories) > 1 and not _is_allowed_for(problem, ids):
                 _refuse_independence(problem, design.idvars[:depth], ids)
             return
 
@@ -42,17 +44,26 @@ def _check_levels(problem: Problem, names: tuple[str, ...], ids: pd.Categorical)
         raise DataError(f"{_repeated_outcome(problem, names)}, and remove its group term.")
 
 
-def _is_allowed_for(problem: Problem, ids: pd.Categorical, psu: tuple[str, ...]) -> bool:
+def _is_allowed_for(problem: Problem, ids: pd.Categorical) -> bool:
     design = problem.layout.design
     main = design.predictors[0]
-    if psu and is_constant_within(clusters(problem.rows, psu).codes, ids.codes):
+    if design.survey and is_constant_within(unit_codes(problem.rows, design.survey), ids.codes):
         return True
+    grouped = [grouping.ids for grouping in main.groupings if _lets_levels_differ(grouping)]
     fixed = [(name,) for name in sorted(design.factor_variables & main.variables)]
-    for names in (*(grouping.ids for grouping in main.groupings), *main.ungrouped, *fixed):
+    for names in (*grouped, *main.ungrouped, *fixed):
         codes = clusters(problem.rows, names).codes
         if is_constant_within(codes, ids.codes) and is_constant_within(ids.codes, codes):
             return True
     return False
+
+
+def _lets_levels_differ(grouping: Grouping) -> bool:
+    """Slopes alone leave a cluster's rows as good as independent."""
+    return any(
+        all(isinstance(factor, Indicators | Shares) for factor in term.factors)
+        for term in grouping.terms
+    )
 
 
 def _refuse_independence(problem: Problem, names: tuple[str, ...], ids: pd.Categorical) -> None:
@@ -81,7 +92,8 @@ def _never_changes(problem: Problem, ids: pd.Categorical) -> bool:
     y = problem.outcome.y
     if problem.layout.design.response.composition:
         y = y / np.nansum(y, axis=0)
-    enough = _CHANCE_REPEATS if problem.layout.family.is_discrete else 1
+    is_coarse = problem.layout.family.is_discrete or (np.nan_to_num(y) % 1 == 0).all()
+    enough = _CHANCE_REPEATS if is_coarse else 1
     if len(ids) - len(ids.categories) < enough:
         return False
     return np.allclose(y, y[:, first_rows(ids.codes)[ids.codes]], rtol=1e-12, atol=0)

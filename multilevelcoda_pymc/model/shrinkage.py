@@ -13,7 +13,9 @@ from multilevelcoda_pymc.model.problem import Problem
 SLOPE_SCALE = "slope_scale"
 _MANY = 10  # columns
 _EVENTS_IN_A_BLOCK = 10  # per column, below which a large block is shrunk
-_EVENTS_OTHERWISE = 5  # and below which the other columns are, together
+# Other columns may be confounders, which shrinking would leave half adjusted for. So they are
+# shrunk only where maximum likelihood itself breaks down.
+_EVENTS_OTHERWISE = 2
 
 
 def shared_scales(problem: Problem) -> list[str]:

@@ -44,9 +44,10 @@ def plot_partition(result: R2Partition, ci_prob: float, labels: Mapping[str, str
 
 def plot_response_surface(result: Optimum, parts: Any, labels: Mapping[str, str] | None) -> Figure:
     region, best, names = result.region, result.composition, Names(labels)
+    reference = result.extra["reference"]
     # By default, the parts that the optimum changes most.
     chosen = column_names(parts, "parts") or tuple(
-        np.abs(np.log(best / region.centre)).nlargest(3).index
+        np.abs(np.log(best / reference)).nlargest(3).index
     )
     if len(chosen) != 3:
         raise Error("A response surface needs three parts. With two, plot a substitution.")
@@ -85,7 +86,7 @@ def plot_response_surface(result: Optimum, parts: Any, labels: Mapping[str, str]
             zorder=6,
         )[0],
         "Mean": ax.plot(
-            *close(region.centre[columns])[:, None],
+            *close(reference[columns])[:, None],
             "o",
             color="white",
             markeredgecolor="black",

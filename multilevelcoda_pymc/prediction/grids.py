@@ -122,9 +122,9 @@ def reference_grid(
     the caller sets. Clusters are those of the first `depth` id columns; without any, the rows.
     `own_means` gives a composition further levels: each row's mean coordinates at them.
     """
-    data, weights = surface.data, surface.weights
+    data = surface.data
     ids = surface.idvars[:depth]
-    cluster, row_weights = _row_weights(surface, ids, weight)
+    cluster, weights = _row_weights(surface, ids, weight)
     unit = cluster if by_cluster else np.zeros(len(data), dtype=int)
     levels = {names: clusters(data, names) for names in surface.groupings if by_cluster}
     source = columns_of(data)
@@ -133,10 +133,10 @@ def reference_grid(
     cell = combinations([unit, *factors, *(x.codes for x in levels.values())], len(data))
     first = first_rows(cell)
     order = np.argsort(unit[first], kind="stable")
-    first, share = first[order], np.bincount(cell, row_weights if by_cluster else weights)[order]
+    first, share = first[order], np.bincount(cell, weights)[order]
 
-    def mean(values: Array, by: Array) -> Array:
-        return (np.bincount(unit, values * by) / np.bincount(unit, by))[unit[first]]
+    def mean(values: Array) -> Array:
+        return (np.bincount(unit, values * weights) / np.bincount(unit, weights))[unit[first]]
 
     for shares in surface.shares:
         closed = shares.encode(source)
@@ -144,17 +144,14 @@ def reference_grid(
             node.text: x * shares.total for node, x in zip(shares.inputs, closed, strict=True)
         }
     columns = {
-        name: source[name][first] if name in averaged else mean(source[name], weights)
+        name: source[name][first] if name in averaged else mean(source[name])
         for name in surface.variables
     }
     for recipe in used_compositions(surface):
         shown = recipe.levels[: len(ids)] or ("aggregate",)
-        means = [
-            np.array([mean(source[c], row_weights) for c in recipe.columns(level)]).T
-            for level in shown
-        ]
+        means = [np.array([mean(source[c]) for c in recipe.columns(level)]).T for level in shown]
         inner = [
-            np.array([mean(x, row_weights) for x in level.T]).T
+            np.array([mean(x) for x in level.T]).T
             for level in (own_means or {}).get(recipe.name, [])
         ]
         columns |= at_coordinates(recipe, [*np.cumsum(means, axis=0), *inner])

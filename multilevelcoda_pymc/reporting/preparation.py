@@ -14,7 +14,7 @@ from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.data.impute import impute
 from multilevelcoda_pymc.data.parts import read_parts
 from multilevelcoda_pymc.data.reading import Request, read_table
-from multilevelcoda_pymc.data.totals import shared_total, suggested_total
+from multilevelcoda_pymc.data.totals import closure_advice, shared_total
 from multilevelcoda_pymc.errors import DataError, DataWarning, check_choice, warn
 from multilevelcoda_pymc.formula.selection import Selection
 from multilevelcoda_pymc.formula.syntax import MisplacedError, parse, parse_expression
@@ -55,13 +55,8 @@ def prepared(
     refuse_rows(frame, is_sum, "The parts are the sums of all other rows", "Delete that total row.")
     total = closure.total if closure.total is not None else shared_total(values)
     if total is None:
-        median = (
-            "" if np.isnan(values).any(1).all() else f" such as --total {suggested_total(values)},"
-        )
-        raise DataError(
-            "The rows' parts do not add up to one total. Pass the one to close them to,"
-            f"{median} or --total 1 for shares."
-        )
+        advice = closure_advice(values, "--total ", " --rescale")
+        raise DataError(f"The rows' parts do not add up to one total. {advice}")
     filled = _filled(frame, parts, closure)
     if design:  # Rows that were left out still count towards the design's units.
         filled = frame.assign(**filled[parts].reindex(frame.index))

@@ -24,6 +24,7 @@ from multilevelcoda_pymc.reporting.sections import Items, Labels, id_columns
 
 _MOST_PLOTTED_PARTS = 8
 _MOST_LEVELS = 12
+_MOST_PAIRED_LEVELS = 4
 
 
 def adjusted_sets(m: Fit, surface: Surface, has_moves: bool) -> list[tuple[str, ...]]:
@@ -55,18 +56,18 @@ def adjusted_sets(m: Fit, surface: Surface, has_moves: bool) -> list[tuple[str, 
 def adjusted_means(surface: Surface, sets: list[tuple[str, ...]], labels: Labels) -> Items:
     for names in sets:
         if _has_hazards(surface) and surface.response.knots:
-            logs = _differences(marginal_means(surface, names, scale="link"), names)
-            kind = "Ratio of hazard ratios" if names[1:] else "Hazard ratio"
-            quantity = f"{kind} by {' and '.join(names)}"
-            ratios = Estimates(logs.keys, np.exp(logs.values), logs.chains, quantity, 1.0)
-            yield from _estimates(ratios, labels)
+            ratios: Comparable = marginal_means(surface, names, scale="link")
+            for name, kind in zip(names, ("Hazard ratio", "Ratio of hazard ratios"), strict=False):
+                ratios = _contrasts(surface, ratios, name, "ratio")
+                ratios.quantity = f"{kind} by {name}"
+                yield from _estimates(ratios, labels)
             continue
         means = marginal_means(surface, names)
         yield from _estimates(means, labels)
-        changes = _differences(means, names[:1])
+        changes = _contrasts(surface, means, names[0])
         yield from _estimates(changes, labels, with_plot=False)
         if len(names) > 1:
-            gaps = _differences(changes, names[1:])
+            gaps = _contrasts(surface, changes, names[1])
             gaps.quantity = (
                 f"Difference in change: how the difference by {names[0]} differs by {names[1]}"
             )
@@ -108,8 +109,11 @@ def described(surface: Surface, has_means: bool, has_moves: bool) -> list[str]:
     weighted = "weighted " * bool(surface.response.weights)
     sentences = []
     if has_means and not surface.response.knots:
-        groups = ", and over the population of groups" * bool(surface.groupings)
-        sentences.append(f"Adjusted means are {weighted}averages over the fitted rows{groups}.")
+        groups = ", with each cluster counting once," * bool(surface.groupings or surface.idvars)
+        groups += " and over the population of groups" * bool(surface.groupings)
+        sentences.append(
+            f"Adjusted means are {weighted}averages over the fitted rows{groups.rstrip(',')}."
+        )
     if has_moves:
         held = ["group effects at zero"] * bool(surface.groupings)
         names = set(covariates(surface))
@@ -128,11 +132,13 @@ def _has_hazards(surface: Surface) -> bool:
     return bool(surface.family.log_hazard) and len(surface.predictors) == 1 and is_survival
 
 
-def _differences(means: Comparable, names: tuple[str, ...]) -> Comparable:
-    """From the first value of each name in turn: for two, a difference in differences."""
-    for name in names:
-        means = means.contrasts(name, means.keys[name].iloc[0])
-    return means
+def _contrasts(
+    surface: Surface, means: Comparable, name: str, kind: str = "difference"
+) -> Comparable:
+    """From the first value; or all pairs of a few levels, whose first may be no baseline."""
+    values = means.keys[name]
+    has_few_levels = name in surface.factors and values.nunique() <= _MOST_PAIRED_LEVELS
+    return means.contrasts(name, None if has_few_levels else values.iloc[0], kind)
 
 
 def _estimates(result: Estimates, labels: Labels, with_plot: bool = True) -> Items:
