@@ -139,7 +139,7 @@ def analyze(
 
 def _as_options(message: str) -> str:
     """The library's remedies, as they are typed on the command line."""
-    message = re.sub(r"\b(rescale|rounded)=True", r"--\1", message)
+    message = re.sub(r",? (rescale|rounded)=True", r" --\1", message)
     return re.sub(r"\b(total|psu|strata|family|subset)=(?!~)", r"--\1 ", message)
 
 

@@ -160,14 +160,15 @@ def test_many_plain_covariates_are_shrunk_but_a_strong_one_stands_out():
 def test_a_dozen_confounders_are_adjusted_for_in_full():
     rng = np.random.default_rng(0)
     slopes = []
-    for _ in range(8):
+    for _ in range(3):
         data = pd.DataFrame(rng.normal(size=(400, 12)), columns=PARTS[:12])
         cause = data.sum(axis=1) / np.sqrt(12)
         data["x"] = 0.8 * cause + 0.6 * rng.normal(size=400)
         data["y"] = rng.binomial(1, special.expit(1.3 * cause - 2.5))
         m = fit(f"y ~ x + {' + '.join(PARTS[:12])}", data, "bernoulli")
-        slopes.append(m.summary().loc["x", "mean"])
-    assert abs(np.mean(slopes)) < 0.22
+        best = sm.Logit(data["y"], sm.add_constant(data.drop(columns="y"))).fit(disp=0)
+        slopes.append((m.summary().loc["x", "mean"] - best.params["x"]) / best.bse["x"])
+    assert np.abs(slopes).max() < 0.3
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "poisson"])

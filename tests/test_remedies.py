@@ -176,6 +176,6 @@ def test_analysis_advice_gives_a_result(rich, example_fit):
 def test_command_line_advice_is_in_its_own_words(days, tmp_path):
     days.to_csv(tmp_path / "d.csv")
     command = tmp_path / "d.csv", "--formula", "Stress ~ ilr", "--out", tmp_path / "r.html"
-    for given, pattern in [([], r"such as (--total \d+)"), (["--total", 1440], r"or (--rescale)")]:
+    for given, pattern in [([], r"Pass (--.*) to keep"), (["--total", 1440], r"add (--rescale)")]:
         remedy = re.search(pattern, analyze(*command, *given, parts=PARTS[2:]).output)[1]
         assert analyze(*command, *given, *remedy.split(), parts=PARTS[2:]).exit_code == 0

@@ -85,7 +85,8 @@ def test_the_compile_cache_is_never_stale_and_never_needed(tmp_path):
     def means(**environment):
         return np.array(run(SMALL_FIT + MEANS, tmp_path, **cache | environment).split(), float)
 
-    assert_allclose(means(PYTENSOR_FLAGS=cache["PYTENSOR_FLAGS"] + ",floatX=float32"), expected)
+    cached = means(PYTENSOR_FLAGS=cache["PYTENSOR_FLAGS"] + ",floatX=float32")
+    assert cached.tolist() == expected.tolist()
     for path in tmp_path.rglob("*.nb[ic]"):
         path.write_bytes(path.read_bytes()[:100])
     assert_allclose(means(), expected)

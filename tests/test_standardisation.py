@@ -35,10 +35,7 @@ def test_means_average_predictions_within_and_then_over_clusters(days, weights):
     for female, found in enumerate(mc.marginal_means(m, "Female").values):
         rows = m.predict(days.assign(Female=female), group_effects="integrate").draws
         assert_allclose(found, np.average(rows, 2, share).ravel(), atol=1e-5)
-    typical = draws_of(m, "Intercept", "Age") @ [
-        1,
-        np.average(days["Age"], weights=days["w"] if weights else None),
-    ]
+    typical = draws_of(m, "Intercept", "Age") @ [1, np.average(days["Age"], weights=share)]
     assert_allclose(
         mc.marginal_means(m, "Female", ref="grandmean").values[0], special.expit(typical)
     )
@@ -260,7 +257,7 @@ def test_weights_do_not_move_the_supported_region():
     data = pd.DataFrame(rng.dirichlet([30, 20, 2], 600), columns=list("abc"))
     data = data.assign(y=rng.normal(size=600), w=1 + 9 * (data["c"] > 0.06))
     m = fit("y ~ ilr", mc.complr(data, list("abc")), weights="w")
-    staying = mc.substitution(m, 1e-9, ref="clustermean").summary()["supported"]
+    staying = mc.substitution(m, 1e-14, ref="clustermean").summary()["supported"]
     logs = np.log(data[["a", "b"]].div(data["c"], axis=0))
     logs -= logs.mean()
     distances = (logs @ np.linalg.inv(logs.cov()) * logs.to_numpy()).sum(axis=1)

@@ -62,14 +62,11 @@ def test_every_combination_matches_a_plain_loop(days, level, ref, kind, family):
     effects = m.idata["posterior"]["group_effect"][0]
 
     def outcome(rows, between, within, u):
-        rest = draws_of(m, "Intercept", "t", *B, *W) @ [
-            1,
-            rows["t"].mean(),
-            *between,
-            *within,
-        ] + u @ [1, *within]
+        once = 1 / rows.groupby("ID")["ID"].transform("size")
+        row = [1, np.average(rows["t"], weights=once), *between, *within]
+        rest = draws_of(m, "Intercept", "t", *B, *W) @ row + u @ [1, *within]
         work = rest + draws_of(m, "day[work]", *(f"{w}:day[work]" for w in W)) @ [1, *within]
-        share = (rows["day"] == "work").mean()
+        share = np.average(rows["day"] == "work", weights=once)
         return share * inverse(work) + (1 - share) * inverse(rest)
 
     units = [(days, own if ref == "own" else grand_mean(days), np.zeros((20, 5)))]

@@ -154,7 +154,7 @@ def test_sampled_and_integrated_groups_agree():
 def test_nested_groups_each_carry_their_own_weight():
     data = survey().eval("unit = 3 * stratum + psu")
     weights = data["w"][::4].to_numpy().reshape(36, 8)
-    outer = weights.mean(1, keepdims=True)
+    outer = (weights**2).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
 
     def units(p):
         residuals = (data["y"].to_numpy() - line(p, data)).reshape(36, 8, 4)

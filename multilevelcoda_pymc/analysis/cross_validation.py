@@ -171,6 +171,9 @@ def _cluster_ids(m: Fit, by: Any) -> tuple[str, ...]:
 def _smoothed(values: Array, efficiency: float) -> Array:
     """elpd, Pareto k and the effective parameters of each (unit, draw) row."""
     found = np.zeros((3, len(values)))
+    if (missed := np.isneginf(values)).any():  # Every node of an integral left the link's range.
+        lowest = values.min(1, keepdims=True, where=~missed, initial=values.max())
+        values = np.where(missed, lowest, values)
     varying = np.ptp(values, axis=1) > 1e-12  # A certain outcome has no tail to smooth.
     found[0], rows = values[:, 0], values[varying]
     if varying.any():

@@ -151,7 +151,7 @@ def _observed_region(
     if level.startswith("between"):
         logs = logs[:, level_units(surface.data, parts.recipe, level)]
     logs = logs.compress(~np.isnan(logs[0]), axis=1)
-    if level in ("aggregate", parts.recipe.levels[0]):  # The other levels are departures.
+    if level in ("aggregate", *parts.recipe.levels[:1]):  # The other levels are departures.
         centre = close_logs(logs.mean(1), parts.total)
     logs -= logs.mean(1, keepdims=True)
     variances, directions = (x[..., 1:] for x in np.linalg.eigh(logs @ logs.T))

@@ -41,15 +41,15 @@ def suggested_total(values: Array) -> str:
     return f"{float(f'{_median(_sums(values)):.3g}'):g}"
 
 
-def closure_advice(values: Array, total: str = "total=", rescale: str = ", rescale=True") -> str:
-    """Arguments that work, in a caller's spelling. Wear times need both, and masses are shares."""
+def closure_advice(values: Array) -> str:
+    """Arguments that work. Wear times need both, and masses are shares."""
     sums = _sums(values)
     if len(sums) == 0 or np.quantile(sums, 0.9) > 2 * _median(sums):
-        return f"Pass {total}1 for shares."
+        return "Pass total=1 for shares."
     usual = suggested_total(values)
     varies = (values > (1 + TOLERANCE) * float(usual)).any(1).mean() > TOLERANCE
-    arguments = f"{total}{usual}{rescale if varies else ''}"
-    return f"Pass {arguments} to keep amounts about as measured, or {total}1 for shares."
+    arguments = f"total={usual}, rescale=True" if varies else f"total={usual}"
+    return f"Pass {arguments} to keep amounts about as measured, or total=1 for shares."
 
 
 def check_total(

@@ -61,6 +61,8 @@ def level_weights(design: Design, rows: pd.DataFrame, ids: pd.Categorical, weigh
     crosses = design.survey and not is_constant_within(unit_codes(rows, design.survey), ids.codes)
     if crosses or not design.response.has_survey_weights:
         return np.ones(len(ids.categories))
+    if design.survey is None:  # A fit of format 1, whose groups' effects are drawn on demand.
+        return np.bincount(ids.codes, weights) / np.bincount(ids.codes)
     return np.bincount(ids.codes, weights**2) / np.bincount(ids.codes, weights)
 
 

@@ -15,7 +15,8 @@ class _PrivateCopies(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage == Linkage.linkonce_odr:
-                function.linkage = Linkage.internal
+                # An internal one would keep its symbol, and later code would call that.
+                function.linkage = Linkage.private
         super()._optimize_final_module()
 
 

@@ -55,8 +55,7 @@ def prepared(
     refuse_rows(frame, is_sum, "The parts are the sums of all other rows", "Delete that total row.")
     total = closure.total if closure.total is not None else shared_total(values)
     if total is None:
-        advice = closure_advice(values, "--total ", " --rescale")
-        raise DataError(f"The rows' parts do not add up to one total. {advice}")
+        raise DataError(f"The rows' parts do not add up to one total. {closure_advice(values)}")
     filled = _filled(frame, parts, closure)
     if design:  # Rows that were left out still count towards the design's units.
         filled = frame.assign(**filled[parts].reindex(frame.index))
