@@ -21,8 +21,8 @@ def timed(name, target, work):
     print(f"| {name} | {seconds[0]:.2f} s | {np.median(seconds[1:]):.2f} s | {goal} |", flush=True)
 
 
-def fit(formula, data, family="gaussian"):
-    return mc.fit(formula, data, family, random_seed=1, progressbar=False)
+def fit(formula, data, family="gaussian", **options):
+    return mc.fit(formula, data, family, random_seed=1, progressbar=False, **options)
 
 
 def ten_predictors():
@@ -37,6 +37,8 @@ def time_models():
     comp, deltas = mc.complr(paper_data(), PARTS, "ID", 1440), range(1, 11)
     m, binary = fit(f"Stress ~ {MAIN}", comp), fit(f"High ~ {MAIN}", comp, "bernoulli")
     curved, wide = fit("Stress ~ poly(bilr, 2) + wilr + (1|ID)", comp), ten_predictors()
+    adjusted = fit(f"Stress ~ Female + {MAIN}", comp)
+    risks = fit(f"High ~ Female + {MAIN}", comp, "bernoulli")
     timed(
         "Substitution, grand mean, deltas 1 to 10",
         0.15,
@@ -60,6 +62,9 @@ def time_models():
         1.5,
         lambda: mc.partition_r2(wide).summary(),
     )
+    timed("`marginal_means`", None, lambda: mc.marginal_means(adjusted, "Female").summary())
+    timed("The same, Bernoulli", None, lambda: mc.marginal_means(risks, "Female").summary())
+    timed("Refit with a survey design", None, lambda: fit(f"Stress ~ {MAIN}", comp, weights="Age"))
     timed(
         "`optimal_composition`, five parts, quadratic",
         2,

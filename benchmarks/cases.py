@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 PARTS = ["TST", "WAKE", "MVPA", "LPA", "SB"]
 MAIN = "bilr + wilr + (1|ID)"
@@ -68,7 +69,8 @@ def biobank_data(rows=100_000):
         1 - 0.3 * (logs[:, 2] - logs[:, 4] + 2.5) + 0.3 * np.sin(age / 6) + ((bmi - 25) / 15) ** 2
     )
     visits = rng.poisson(rng.gamma(2, mean / 2)) * (rng.random(rows) < 0.7)
-    return pd.DataFrame(np.exp(logs), columns=PARTS).assign(age=age, bmi=bmi, visits=visits)
+    days = pd.DataFrame(1440 * special.softmax(logs, axis=1), columns=PARTS)
+    return days.assign(age=age, bmi=bmi, visits=visits)
 
 
 @dataclass(frozen=True)

@@ -242,4 +242,4 @@ def test_a_cox_report_speaks_of_hazards(days, tmp_path):
     assert not re.search("linear predictor|group effects at zero|factors averaged", text)
     plain = short_fit("censored(Time, event=died) ~ Female", data, "cox")
     ratio = np.exp(plain.draws.sel(parameter="Female")).mean().item()
-    assert f"1 - 0 {ratio:.2f}" in report_text(plain, tmp_path)
+    assert f"1 / 0 {ratio:.2f}" in report_text(plain, tmp_path)
