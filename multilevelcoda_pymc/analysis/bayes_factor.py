@@ -54,7 +54,7 @@ def bayes_factor(
     check_comparable(
         {"m1": outcome_signature(single_fit(m1)), "m0": outcome_signature(single_fit(m0))}
     )
-    if any(m.spec.design.survey or m.spec.design.response.has_survey_weights for m in (m1, m0)):
+    if any(m.spec.design.is_sampled for m in (m1, m0)):
         raise Error("A survey design gives no true likelihood, so no Bayes factor. Use mc.compare.")
     common, rng = _common_defaults(m1, m0), generator(random_seed)
     (first, error1), (second, error0) = (

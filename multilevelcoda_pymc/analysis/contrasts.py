@@ -14,7 +14,7 @@ from multilevelcoda_pymc.prediction.measures import Measure, measure_of
 from multilevelcoda_pymc.prediction.predict import expected_name
 from multilevelcoda_pymc.prediction.surface import Surface
 
-_NO_RATIO = "The {} link gives no such ratio. Use scale='response'."
+_RATIO_NAMES = {"odds": "Odds ratio", "hazards": "Hazard ratio"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class Comparison:
 def comparison(surface: Surface, scale: str, kind: str, standardize: bool = False) -> Comparison:
     """A difference, ratio, odds ratio or hazard ratio, on the response or the link scale."""
     check_choice("contrast", kind, ("difference", "ratio", "odds_ratio", "hazard_ratio"))
-    measure, family, link = measure_of(surface, scale), surface.family, surface.link.name
+    measure = measure_of(surface, scale)
+    family = surface.family
     name = expected_name(surface)
     if standardize and (kind, scale) != ("difference", "response"):
         raise Error("standardize=True applies to differences on the response scale. Drop it.")
@@ -48,15 +49,12 @@ def comparison(surface: Surface, scale: str, kind: str, standardize: bool = Fals
     if kind == "hazard_ratio":
         if (log_hazard := family.log_hazard) is None or len(surface.predictors) > 1:
             raise Error("Hazard ratios need the cox or weibull family, with one formula.")
-        measure = Measure(
-            lambda etas: log_hazard(surface.values(etas))[None], (), family.name == "cox"
-        )
+        is_linear = family.exp_eta_name == "hazards"
+        measure = Measure(lambda etas: log_hazard(surface.values(etas))[None], (), is_linear)
         return Comparison(measure, lambda c: np.exp(c.difference), "Hazard ratio", 1.0)
     if scale == "link":
-        ratios = {"logit": "Odds ratio", "softmax": "Odds ratio", "log": f"Ratio of {name}"}
-        label = "Hazard ratio" if family.name == "cox" else ratios.get(link)
-        if label is None or (kind == "odds_ratio" and label != "Odds ratio"):
-            raise Error(_NO_RATIO.format(link))
+        subject = _exp_eta_name(surface, needs_odds=kind == "odds_ratio")
+        label = _RATIO_NAMES.get(subject, f"Ratio of {name}")
         return Comparison(measure, lambda c: np.exp(c.difference), label, 1.0)
     if kind == "ratio":
         name, undo = original_scale(surface)
@@ -96,14 +94,7 @@ def ratio_scale(surface: Surface, scale: str) -> tuple[str, Inverse] | None:
     if scale == "response" or measure_of(surface, "response").is_linear:
         name, undo = original_scale(surface)
         return None if undo is np.asarray else (name, undo)
-    link = surface.link.name
-    subjects = {"logit": "odds", "softmax": "odds", "log": f"expected {expected_name(surface)}"}
-    subject = "hazards" if surface.family.name == "cox" else subjects.get(link)
-
-    def refuse(_: Array) -> Array:
-        raise Error(_NO_RATIO.format(link))
-
-    return (subject, np.exp) if subject else (link, refuse)
+    return _exp_eta_name(surface), np.exp
 
 
 def original_scale(surface: Surface) -> tuple[str, Inverse]:
@@ -121,6 +112,16 @@ def original_scale(surface: Surface) -> tuple[str, Inverse]:
         return np.array([inverse(own) for inverse, own in zip(inverses, values, strict=True)])
 
     return "outcome" if response.labels else str(nodes[0]), undo
+
+
+def _exp_eta_name(surface: Surface, needs_odds: bool = False) -> str:
+    """What the exponential of the linear predictor is."""
+    link = surface.link.name
+    by_link = {"logit": "odds", "softmax": "odds", "log": f"expected {expected_name(surface)}"}
+    subject = surface.family.exp_eta_name or by_link.get(link)
+    if subject is None or (needs_odds and subject != "odds"):
+        raise Error(f"The {link} link gives no such ratio. Use scale='response'.")
+    return subject
 
 
 def _ratio(found: Contrast) -> Array:

@@ -1,7 +1,8 @@
 """`marginal_means`: the expected outcome at chosen covariate values, and contrasts between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,7 +44,8 @@ class MarginalMeans(Comparable):
 
     component_name: str = "outcome"
     components: tuple[str, ...] = ()
-    original: tuple[str, Inverse] | None = None  # for ratios: undoes a transform or a link
+    # What ratios are of, and the way there. Some links have none, so it is asked only for a ratio.
+    original: Callable[[], tuple[str, Inverse] | None] | None = None
 
     def sum_parts(self, groups: Mapping[str, Sequence[str]]) -> "MarginalMeans":
         """Add parts together: `{"sleep": ["TST", "WAKE"]}`."""
@@ -79,8 +81,8 @@ class MarginalMeans(Comparable):
         return apply(values).swapaxes(0, 1).reshape(-1, count)
 
     def _compared(self, is_ratio: bool) -> tuple[str, Array]:
-        if is_ratio and self.original:
-            name, undo = self.original
+        if is_ratio and self.original and (original := self.original()):
+            name, undo = original
             return name, self._by_component(undo)
         return super()._compared(is_ratio)
 
@@ -169,7 +171,7 @@ def marginal_means(
         notes={"average": kind} if kind else {},
         component_name=component_name,
         components=components,
-        original=ratio_scale(surface, scale),
+        original=partial(ratio_scale, surface, scale),
     )
 
 

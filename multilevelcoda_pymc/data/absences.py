@@ -16,7 +16,7 @@ _MAIN_PART = 0.25
 _ABSENT_SHARE = 0.1  # of the average row, beyond which zeros decide the result
 _GAP = 3.0  # times the limit
 _GAP_IN_SDS = 1.5
-_OVERFULL = 1.15  # times the usual sum
+_MISCOUNTED = 1.15  # times the usual sum, which a full row would reach with typical fills
 _IRREGULAR = 0.25  # the sums' interquartile range over their median
 _FEW_INDIVIDUALS = 200
 
@@ -40,7 +40,7 @@ def unlived_rows(
     never_small = lowest > np.minimum(_FAR_ABOVE * finest, large)
     reasons["a zero in a part that is never small"] = ~lone & (values[:, never_small] == 0).any(1)
     taken = np.any(list(reasons.values()), axis=0)
-    reasons["missing parts that were counted as others"] = ~taken & _overfull(values, total)
+    reasons["missing parts that were counted as others"] = ~taken & _miscounted(values, total)
     return reasons
 
 
@@ -98,7 +98,7 @@ def _has_gap(amounts: Array, absent: float, limit: float) -> bool:
     return bool(gap > min(np.log(_GAP), _GAP_IN_SDS * spread))
 
 
-def _overfull(values: Array, total: float | None) -> Array:
+def _miscounted(values: Array, total: float | None) -> Array:
     """A device may count unrecorded sleep as sitting. The other parts are then wrong too."""
     missing = np.isnan(values)
     sums = np.nansum(values, axis=1)
@@ -108,7 +108,7 @@ def _overfull(values: Array, total: float | None) -> Array:
         return np.zeros(len(values), dtype=bool)
     usual = total or np.median(complete)
     filled = sums + missing @ np.nan_to_num(np.nanmedian(values, axis=0))
-    is_full = missing.any(1) & (sums > 0.98 * usual) & (filled > _OVERFULL * usual)
+    is_full = missing.any(1) & (sums > 0.98 * usual) & (filled > _MISCOUNTED * usual)
     # If that happens to most rows that lack a part, it has happened to the shorter ones too.
     is_miscounted = missing[is_full].sum(0) > missing.sum(0) / 2
     return is_full | missing[:, is_miscounted].any(1)

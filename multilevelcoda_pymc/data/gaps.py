@@ -17,7 +17,7 @@ from multilevelcoda_pymc.simplex.operations import checked_finite, close
 _FRACTION = 0.65  # of the detection limit, for multiplicative replacement
 _CLOSED = 2e-5  # Rows whose sums agree this closely are rescaled to that sum afterwards.
 
-_OVERFULL = 1.25  # times the usual sum
+_OVERFULL = 1.25  # times the usual sum, beyond which a filled row is scaled back
 _FEWEST_OBSERVED = 0.05
 
 

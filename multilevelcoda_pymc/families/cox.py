@@ -134,4 +134,5 @@ COX = Family(
     freeze=_with_knots,
     mean_name="restricted mean",
     link_name="log hazard",
+    exp_eta_name="hazards",
 )

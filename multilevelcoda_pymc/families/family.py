@@ -120,6 +120,7 @@ class Family:
     freeze: Callable[[Response, Outcome], Response] | None = None
     mean_name: str = ""  # what the expected value is, if not plainly the outcome's mean
     link_name: str = ""  # and what the linear predictor is
+    exp_eta_name: str = ""  # and its exponential
     is_normal: bool = False  # group effects can then be integrated out
 
     @property

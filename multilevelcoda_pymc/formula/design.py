@@ -202,6 +202,16 @@ class Design(msgspec.Struct, frozen=True):
         }
 
     @property
+    def is_sampled(self) -> bool:
+        """Whether the rows are a survey's sample."""
+        return self.survey is not None or self.response.has_survey_weights
+
+    @property
+    def lacks_adjustment(self) -> bool:
+        """Whether it has survey weights but no design, as fits saved in format 1 do."""
+        return self.is_sampled and self.survey is None
+
+    @property
     def idvars(self) -> tuple[str, ...]:
         return self.compositions[0].idvars if self.compositions else ()
 

@@ -61,14 +61,14 @@ def level_weights(design: Design, rows: pd.DataFrame, ids: pd.Categorical, weigh
     crosses = design.survey and not is_constant_within(unit_codes(rows, design.survey), ids.codes)
     if crosses or not design.response.has_survey_weights:
         return np.ones(len(ids.categories))
-    if design.survey is None:  # A fit of format 1, whose groups' effects are drawn on demand.
+    if design.lacks_adjustment:
         return np.bincount(ids.codes, weights) / np.bincount(ids.codes)
     return np.bincount(ids.codes, weights**2) / np.bincount(ids.codes, weights)
 
 
 def _outermost_group(design: Design, rows: pd.DataFrame, strata: Ids) -> Ids:
     """The ids of the groups that were sampled whole; none if the rows were."""
-    candidates: Sequence[Ids] = design.groupings or [design.idvars] * bool(design.idvars)
+    candidates: Sequence[Ids] = design.groupings or ([design.idvars] if design.idvars else [])
     stratum = stratum_labels(rows, strata).codes
     codes = {ids: clusters(rows, ids).codes for ids in candidates}
     codes = {

@@ -110,7 +110,7 @@ class Fit:
                 "so only the priors limit the size of those coefficients. Merge rare categories, "
                 "or drop the term."
             )
-        if design.survey is None and design.response.has_survey_weights:
+        if design.lacks_adjustment:
             found.append(
                 "This weighted fit was saved by version 0.1, whose intervals ignore the survey "
                 "design and are too narrow. Refit it to adjust them."

@@ -47,7 +47,7 @@ class _OnDemandEffects(BackendArray):
         # A survey weight counts a whole group, and says nothing about that group's own effects.
         counts = main.level_weights[0]
         self._spreads = np.ones(levels)
-        if problem.layout.design.survey is None:  # Format 1 let it narrow them, and saved no draws.
+        if problem.layout.design.lacks_adjustment:  # Format 1 let it narrow them.
             counts = counts / counts.mean()
             self._spreads = 1 / np.sqrt(counts)
         codes = main.clusters[0].codes

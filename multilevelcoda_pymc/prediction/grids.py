@@ -20,6 +20,7 @@ from multilevelcoda_pymc.data.frames import (
     level_label,
 )
 from multilevelcoda_pymc.errors import Error, check_choice, nearest
+from multilevelcoda_pymc.formula.design import Response
 from multilevelcoda_pymc.formula.variables import columns_of
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.simplex.operations import checked_finite
@@ -103,9 +104,14 @@ def _row_weights(surface: Surface, ids: tuple[str, ...], weight: str) -> tuple[A
     cluster = clusters(surface.data, ids).codes.astype(int)
     if weight == "proportional":
         return cluster, weights
+    return cluster, once_per_cluster(surface.response, weights, cluster)
+
+
+def once_per_cluster(response: Response, weights: Array, cluster: Array) -> Array:
+    """Row weights that add up to each cluster's own weight."""
     # A survey weight stands for people, a frequency for rows.
-    sizes = np.bincount(cluster, weights if surface.response.frequency_weights else None)
-    return cluster, weights / sizes[cluster]
+    sizes = np.bincount(cluster, weights if response.frequency_weights else None)
+    return weights / sizes[cluster]
 
 
 def reference_grid(

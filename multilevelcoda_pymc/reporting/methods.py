@@ -87,9 +87,10 @@ def _model(m: Fit, surface: Surface) -> Iterator[str]:
     if surface.response.weights:
         kind = "frequency" if surface.response.frequency_weights else "survey"
         yield f"Rows had the {kind} weights {surface.response.weights}."
-    each = f" for each of {spec.imputations} imputations, which were pooled" * (
-        spec.imputations > 1
-    )
+    each = ""
+    if spec.imputations > 1:
+        each = f" for each of {spec.imputations} imputations, which were pooled"
+
     yield (
         f"The posterior was sampled by the No-U-Turn Sampler, with {settings.chains} chains of "
         f"{settings.draws:,} draws after {settings.tune:,} of warm-up{each}."

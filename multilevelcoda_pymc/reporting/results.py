@@ -92,13 +92,13 @@ def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels
             surface, delta * np.arange(16) / 5 if is_plotted else delta, **options
         )
     table = result.table(delta, labels=labels)
-    is_marked = any(UNSUPPORTED in cell for cell in table.to_numpy().ravel())
-    yield (
+    caption = (
         f"{result.quantity} when {delta:g} (of {parts.total:g}) moves from the column's part to "
         f"the row's part. A star marks a 95% interval that excludes {result.null:g}."
-        + f" {UNSUPPORTED}: {UNSUPPORTED_NOTE}."
-        * is_marked
     )
+    if any(UNSUPPORTED in cell for cell in table.to_numpy().ravel()):
+        caption += f" {UNSUPPORTED}: {UNSUPPORTED_NOTE}."
+    yield caption
     yield table
     if is_plotted and len(table) // len(parts.parts) <= MAX_PANELS:
         yield from (result.plot(part, labels=labels) for part in parts.parts)
@@ -106,19 +106,23 @@ def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels
 
 def described(surface: Surface, has_means: bool, has_moves: bool) -> list[str]:
     """How these results were computed, for the methods paragraph."""
-    weighted = "weighted " * bool(surface.response.weights)
+    weighted = "weighted " if surface.response.weights else ""
     sentences = []
     if has_means and not surface.response.knots:
-        groups = ", with each cluster counting once," * bool(surface.groupings or surface.idvars)
-        groups += " and over the population of groups" * bool(surface.groupings)
-        sentences.append(
-            f"Adjusted means are {weighted}averages over the fitted rows{groups.rstrip(',')}."
-        )
+        sentence = f"Adjusted means are {weighted}averages over the fitted rows"
+        if surface.groupings or surface.idvars:
+            sentence += ", with each cluster counting once"
+        if surface.groupings:
+            sentence += ", and over the population of groups"
+        sentences.append(f"{sentence}.")
     if has_moves:
-        held = ["group effects at zero"] * bool(surface.groupings)
         names = set(covariates(surface))
-        held += ["numeric covariates at their means"] * bool(names - surface.factors)
-        held += ["factors averaged with their frequencies"] * bool(names & surface.factors)
+        settings = {
+            "group effects at zero": surface.groupings,
+            "numeric covariates at their means": names - surface.factors,
+            "factors averaged with their frequencies": names & surface.factors,
+        }
+        held = [phrase for phrase, applies in settings.items() if applies]
         sentences.append(
             f"Substitution effects were evaluated at the {weighted}mean composition"
             + (f", with {' and '.join(held)}." if held else ".")

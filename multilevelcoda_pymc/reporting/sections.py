@@ -14,6 +14,7 @@ from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.inference.fitted import Fit
 from multilevelcoda_pymc.plots.checks import plot_ppc
 from multilevelcoda_pymc.plots.style import MAX_PANELS
+from multilevelcoda_pymc.prediction.grids import once_per_cluster
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.reporting.methods import fitted_compositions, is_split
 
@@ -74,17 +75,15 @@ def _descriptions(
     levels = ("aggregate", *recipe.levels)
     weights = dict.fromkeys(levels, rows[_WEIGHT].to_numpy())
     for depth, level in enumerate(recipe.levels[:-1], 1):
-        own = rows[_WEIGHT].groupby(clusters(rows, recipe.idvars[:depth]).codes).transform("mean")
-        # A survey weight stands for people, a frequency for rows.
-        weights[level] = (
-            np.ones(len(rows)) if surface.response.frequency_weights else own.to_numpy()
-        )
+        cluster = clusters(rows, recipe.idvars[:depth]).codes
+        shares = once_per_cluster(surface.response, weights["aggregate"], cluster)
+        weights[level] = np.bincount(cluster, shares)[cluster]
     means = {
         level: describe.mean(rows, recipe, depth, weights[level])
         for depth, level in enumerate(levels[: len(recipe.idvars) + 1])
     }
     spreads = {level: describe.variation(rows, recipe, level, weights[level]) for level in levels}
-    kind = ", weighted" * bool(surface.response.weights)
+    kind = ", weighted" if surface.response.weights else ""
     tables = {
         f"Geometric means, out of {recipe.total:g}{kind}": pd.DataFrame(means).T.rename_axis(
             index="level", columns=None
