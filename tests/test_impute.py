@@ -132,3 +132,14 @@ def test_multiple_imputation_is_calibrated_and_pools(tmp_path):
     assert mc.substitution(pooled, 0.01).draws.sizes["chain"] == 24
     with pytest.raises(mc.Error, match="same rows"):
         mc.fit_imputations("y ~ ilr", [comps[0], mc.complr(frames[1][5:], parts, total=1)])
+
+
+@pytest.mark.parametrize("share", [0.3, 0.6])
+def test_common_zeros_are_filled_at_their_true_level(share):
+    rng = np.random.default_rng(0)
+    logs = rng.normal(np.log([450, 600, 300, 25]), [0.15, 0.2, 0.3, 0.9], (3000, 4))
+    true = pd.DataFrame(np.exp(logs), columns=list("abcd"))
+    limit = true["d"].quantile(share)
+    zero = true["d"] < limit
+    filled = mc.impute(true.assign(d=true["d"].mask(zero, 0)), list("abcd"), {"d": limit})
+    assert np.log(filled["d"] / true["d"])[zero].mean() == pytest.approx(0, abs=0.06)

@@ -186,3 +186,13 @@ def test_no_fitbit_day_gets_sleep_that_was_never_recorded(total):
     filled = mc.impute(days, WEARABLE_PARTS, total=total)
     assert len(filled) > 400
     assert days.loc[filled.index, "sleep"].notna().all()
+
+
+@pytest.mark.filterwarnings("ignore:Filled in")
+def test_sleep_counted_as_sitting_is_told_from_rows_closed_without_it(days):
+    gap = days["Time"] % 7 == 0
+    lost = days.assign(TST=days["TST"].mask(gap))
+    absorbed = lost.assign(SB=days["SB"] + gap * days["TST"])
+    assert mc.impute(absorbed, PARTS).attrs["left_out"] == tuple(days.index[gap])
+    closed = lost.assign(**1440 * lost[PARTS].div(lost[PARTS].sum(axis=1), axis=0))
+    assert len(mc.impute(closed, PARTS)) == len(days)

@@ -263,3 +263,12 @@ def test_weights_do_not_move_the_supported_region():
     distances = (logs @ np.linalg.inv(logs.cov()) * logs.to_numpy()).sum(axis=1)
     inside = np.average(distances <= distances.quantile(0.95), weights=data["w"])
     assert_allclose(staying, inside, atol=0.005)
+
+
+def test_a_group_term_alone_makes_clusters_count_once(days):
+    uneven = days[(days["Age"] > 40) | (days["Time"] <= 2)]
+    m = short_fit("Stress ~ Age + (1|ID)", uneven)
+    age = uneven.groupby("ID")["Age"].first().mean()
+    expected = draws_of(m, "Intercept", "Age") @ [1, age]
+    assert_allclose(mc.marginal_means(m, ref="grandmean").draws.to_numpy().ravel(), expected)
+    assert mc.marginal_means(m, "Age").summary()["Age"][1] == pytest.approx(age)

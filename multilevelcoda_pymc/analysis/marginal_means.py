@@ -132,7 +132,10 @@ def marginal_means(
     names = tuple(dict.fromkeys([*column_names(by, "by"), *given]))
     settings = scenarios(
         surface,
-        {name: given[name] if name in given else _default_values(surface, name) for name in names},
+        {
+            name: given[name] if name in given else _default_values(surface, name, weight)
+            for name in names
+        },
     )
     measure = measure_of(surface, scale)
     components = measure.components or (() if names else (surface.response.name,))
@@ -198,12 +201,13 @@ def _warn_of_heavy_tails(values: Array) -> None:
         )
 
 
-def _default_values(surface: Surface, name: str) -> list[Any]:
+def _default_values(surface: Surface, name: str, weight: str) -> list[Any]:
     check_covariate(surface, name)
     values = observed_values(surface, name)
     if name in surface.factors or len(values) <= _FEW_VALUES:
         return values
     column = surface.data[name].to_numpy()
-    mean = np.average(column, weights=surface.weights)
-    spread = np.sqrt(np.average((column - mean) ** 2, weights=surface.weights))
+    weights = sample_grid(surface, weight, (), merge=False).weights
+    mean = np.average(column, weights=weights)
+    spread = np.sqrt(np.average((column - mean) ** 2, weights=weights))
     return np.clip([mean - spread, mean, mean + spread], values[0], values[-1]).tolist()

@@ -151,8 +151,8 @@ def _observed_region(
     if level.startswith("between"):
         logs = logs[:, level_units(surface.data, parts.recipe, level)]
     logs = logs.compress(~np.isnan(logs[0]), axis=1)
-    if level in ("aggregate", *parts.recipe.levels[:1]):  # The other levels are departures.
-        centre = close_logs(logs.mean(1), parts.total)
+    is_departure = level not in ("aggregate", *parts.recipe.levels[:1])
+    centre = close_logs(logs.mean(1) + is_departure * np.log(centre), parts.total)
     logs -= logs.mean(1, keepdims=True)
     variances, directions = (x[..., 1:] for x in np.linalg.eigh(logs @ logs.T))
     axes = np.zeros((0, len(logs)))

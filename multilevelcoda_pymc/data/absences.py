@@ -19,6 +19,7 @@ _GAP_IN_SDS = 1.5
 _MISCOUNTED = 1.15  # times the usual sum, which a full row would reach with typical fills
 _IRREGULAR = 0.25  # the sums' interquartile range over their median
 _FEW_INDIVIDUALS = 200
+_ENOUGH_ROWS = 20  # to compare medians
 
 
 def unlived_rows(
@@ -103,12 +104,33 @@ def _miscounted(values: Array, total: float | None) -> Array:
     missing = np.isnan(values)
     sums = np.nansum(values, axis=1)
     complete = sums[~missing.any(1)]
-    was_closed = np.ptp(sums) <= 1e-4 * sums.mean()
-    if was_closed or len(complete) == 0 or not _is_regular(complete):
+    if len(complete) == 0 or not _is_regular(complete):
         return np.zeros(len(values), dtype=bool)
+    if np.ptp(sums) <= 1e-4 * sums.mean():
+        return missing[:, _absorbed_parts(values)].any(1)
     usual = total or np.median(complete)
     filled = sums + missing @ np.nan_to_num(np.nanmedian(values, axis=0))
     is_full = missing.any(1) & (sums > 0.98 * usual) & (filled > _MISCOUNTED * usual)
     # If that happens to most rows that lack a part, it has happened to the shorter ones too.
     is_miscounted = missing[is_full].sum(0) > missing.sum(0) / 2
     return is_full | missing[:, is_miscounted].any(1)
+
+
+def _absorbed_parts(values: Array) -> Array:
+    """Of rows with one sum: the large parts whose gaps left most other parts as they were.
+
+    Had such rows been closed without the part, all the others would have grown alike.
+    """
+    missing = np.isnan(values)
+    whole = values[~missing.any(1)]
+    usual = np.median(whole, axis=0)
+    shares = usual / usual.sum()
+    absorbed = np.zeros(len(usual), dtype=bool)
+    for part in np.flatnonzero(shares > _LARGE_PART):
+        rows = values[missing[:, part] & (missing.sum(1) == 1)]
+        others = (usual > 0) & (np.arange(len(usual)) != part)
+        if min(len(rows), len(whole)) >= _ENOUGH_ROWS and others.sum() > 1:
+            growth = np.sort(np.median(rows, axis=0)[others] / usual[others])
+            halfway = (1 - shares[part]) ** -0.5
+            absorbed[part] = np.median(growth[:-1]) < halfway
+    return absorbed

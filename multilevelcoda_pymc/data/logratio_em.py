@@ -13,6 +13,9 @@ from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.frames import combinations
 
 _GIBBS_SWEEPS = 10
+# The published algorithm gives a zero the variance of a missing value. That is harmless while
+# zeros are rare, and keeps our results zCompositions'. With more, it fills them far too low.
+_COMMON_ZEROS = 1 / 6
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,9 @@ class LogRatioModel:
     """`logs` is NaN where unobserved, and `limits` is finite where the value lies below it."""
 
     def __init__(self, logs: Array, limits: Array, parts: int) -> None:
-        self.logs, self.limits, self.parts = logs, limits, parts
+        self.logs = logs
+        self.limits = limits
+        self._has_common_zeros = np.isfinite(limits).mean(0) > _COMMON_ZEROS
         self._is_part = (np.arange(logs.shape[1]) < parts).astype(float)
         gaps = np.isnan(logs)
         self._ratios = self._relative_to(int(gaps[:, :parts].sum(0).argmin()))
@@ -59,12 +64,12 @@ class LogRatioModel:
                 mean, covariance = self._conditional(current, gaps, rows)
                 spread, limits = np.sqrt(np.diag(covariance)), self.limits[np.ix_(rows, gaps)]
                 below = np.isfinite(limits)
-                t = ((limits - mean) / spread)[below]
-                mean[below] -= (
-                    (spread * below)[below] * np.sqrt(2 / np.pi) / special.erfcx(-t / np.sqrt(2))
-                )
-                completed[np.ix_(rows, gaps)] = mean
-                extra[np.ix_(gaps, gaps)] += len(rows) * covariance
+                t = np.where(below, (limits - mean) / spread, 0)
+                drop = below * np.sqrt(2 / np.pi) / special.erfcx(-t / np.sqrt(2))
+                completed[np.ix_(rows, gaps)] = mean - spread * drop
+                lost = drop * (t + drop) * self._has_common_zeros[gaps]
+                narrowing = np.sqrt(np.maximum(1 - lost, 0))
+                extra[np.ix_(gaps, gaps)] += narrowing.T @ narrowing * covariance
             previous, current = current, self.estimate(completed, extra)
             changes = (current.mean - previous.mean, current.covariance - previous.covariance)
             if max(np.abs(change).max() for change in changes) < tolerance:

@@ -130,7 +130,8 @@ def reference_grid(
     """
     data = surface.data
     ids = surface.idvars[:depth]
-    cluster, weights = _row_weights(surface, ids, weight)
+    counted = ids if ids or by_cluster else cluster_ids(data, surface.idvars, surface.groupings)
+    cluster, weights = _row_weights(surface, counted, weight)
     unit = cluster if by_cluster else np.zeros(len(data), dtype=int)
     levels = {names: clusters(data, names) for names in surface.groupings if by_cluster}
     source = columns_of(data)
