@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import stats
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.inference.workers import distributed
+from multilevelcoda_pymc.workers import distributed
 
 PARTS = ["a", "b", "c"]
 NORMAL, HALF = mc.Prior("Normal", mu=0, sigma=1), mc.Prior("HalfNormal", sigma=1)

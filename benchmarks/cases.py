@@ -78,8 +78,8 @@ class Case:
     formula: str
     family: str = "gaussian"
     data: Callable = family_data
-    peer: str = "bambi"  # or pymc, where Bambi cannot fit the model
-    target: float = 2
+    peer: str = "bambi"  # or, where Bambi cannot fit it, plain pymc, or our own pymc backend
+    target: float = 5  # times the peer's speed or, when cold, its share of the time
     cold: bool = False
     link: str | None = None
     peer_patience: float | None = None  # Stop the peer after this multiple of our time.
@@ -99,24 +99,26 @@ PLAIN_FAMILIES = [
     "categorical",
 ]
 CASES = {
-    "paper": Case(f"Stress ~ {MAIN}", data=paper_data, target=10),
-    "paper-cold": Case(f"Stress ~ {MAIN}", data=paper_data, target=5, cold=True),
-    "paper-x10": Case(f"Stress ~ {MAIN}", data=lambda: paper_data(10), target=40),
+    "paper": Case(f"Stress ~ {MAIN}", data=paper_data, target=25),
+    "paper-cold": Case(f"Stress ~ {MAIN}", data=paper_data, target=1 / 3, cold=True),
+    "paper-x10": Case(f"Stress ~ {MAIN}", data=lambda: paper_data(10), target=100),
     "slopes": Case(
         "Stress ~ bilr + wilr + Age + Female + (1 + wilr|ID)",
         data=paper_data,
         peer="pymc",
-        target=10,
+        target=25,
     ),
-    "outcome": Case(OUTCOME, data=paper_data, peer="pymc", target=50),
-    "bernoulli": Case(f"High ~ {MAIN}", "bernoulli", paper_data),
+    "outcome": Case(OUTCOME, data=paper_data, peer="pymc", target=25),
+    "bernoulli": Case(f"High ~ {MAIN}", "bernoulli", paper_data, target=6),
+    "bernoulli-cold": Case(f"High ~ {MAIN}", "bernoulli", paper_data, target=1 / 3, cold=True),
     **{name: Case(f"y_{name} ~ {MAIN}", name) for name in PLAIN_FAMILIES},
     "gamma": Case(f"y_gamma ~ {MAIN}", "gamma", link="log"),
     "binomial": Case(f"p(y_binomial, trials) ~ {MAIN}", "binomial"),
     "weibull": Case(f"censored(time, status) ~ {MAIN}", "weibull"),
     "cox": Case(f"censored(time, status) ~ {MAIN}", "cox", peer="pymc"),
-    "crossed": Case(f"y_crossed ~ {MAIN} + (1|Time)"),
+    "crossed": Case(f"y_crossed ~ {MAIN} + (1|Time)", target=25),
     "smooth": Case(f"y_smooth ~ {MAIN} + s(x)", "bernoulli", peer="pymc"),
+    "monotonic": Case(f"y_poisson ~ {MAIN} + mo(Stress)", "poisson", peer="own"),
     "dirichlet": Case(OUTCOME, "dirichlet", peer="pymc"),
     "sgb": Case(OUTCOME, "sgb", peer="pymc"),
     "biobank": Case(

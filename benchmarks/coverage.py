@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import optimize, special
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.inference.workers import distributed
+from multilevelcoda_pymc.workers import distributed
 
 STRATA, UNITS = 30, 2
 _STRATUM_EFFECTS = 0.3 * special.ndtri((np.arange(STRATA) + 0.5) / STRATA)

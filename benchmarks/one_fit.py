@@ -13,35 +13,33 @@ import pymc  # noqa: F401
 from benchmarks.cases import CASES, PARTS
 
 
-def main(name, tool, purpose):
+def main(name, tool, purpose, seed):
     warnings.simplefilter("ignore")
-    case, seed = CASES[name], 1
+    case = CASES[name]
+    seed = int(seed)
     frame = case.data()
     # A priming run only fills the compile caches.
-    sizes = {"draws": 4, "tune": 20} if purpose == "prime" else {}
+    sizes = {"draws": 4, "tune": 20} if purpose == "prime" else {"tune": 300}
     start = time.perf_counter()
     import multilevelcoda_pymc as mc
 
     comp = mc.complr(frame, PARTS, "ID" if "ID" in frame else None, 1440)
-    if tool == "ours":
-        sizes |= {"target_accept": 0.6} if sizes else {}
+    if tool in ("ours", "release", "own"):
+        sizes |= {"backend": "pymc"} if tool == "own" else {}
+        sizes |= {"target_accept": 0.6} if purpose == "prime" else {}
         m = mc.fit(
             case.formula, comp, case.family, case.link, random_seed=seed, progressbar=False, **sizes
         )
         seconds, draws = time.perf_counter() - start, m.draws.to_dataset(name="all")
     else:
         from benchmarks import peers
-        from multilevelcoda_pymc.inference.nuts import Settings
-        from multilevelcoda_pymc.inference.specification import specify
 
-        problem = specify(case.formula, comp, Settings(1000, 400, 4, seed), case.family, case.link)[
-            1
-        ]
+        (encoded,) = mc.build(case.formula, comp, case.family, case.link).model.encoded
         start = time.perf_counter()
         draws = (
             peers.fit_bambi(case, comp, seed, **sizes)
             if tool == "bambi"
-            else peers.fit_pymc(problem, seed, **sizes)
+            else peers.fit_pymc(encoded, seed, **sizes)
         )
         seconds = time.perf_counter() - start
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -8,7 +8,6 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from multilevelcoda_pymc.families.links import digamma
-from multilevelcoda_pymc.formula.design import labels_of
 
 
 def fit_bambi(case, comp, seed, **sizes):
@@ -26,30 +25,30 @@ def fit_bambi(case, comp, seed, **sizes):
     return posterior[[name for name in posterior if "|" not in name or name.endswith("_sigma")]]
 
 
-def fit_pymc(problem, seed, **sizes):
+def fit_pymc(encoded, seed, **sizes):
     """The same. It is handed our design matrices, so that step is free for it."""
-    data, predictor = problem.predictors[0], problem.layout.design.predictors[0]
-    size, fixed = len(predictor.outcomes), len(labels_of(predictor.terms))
+    data = encoded.main
+    size = len(data.predictor.outcomes)
+    fixed = data.predictor.linear.width
     x = data.matrices.x[1:fixed].T
     with pm.Model() as model:
         slopes = pm.Normal("slopes", 0, 5 / x.std(0)[:, None], shape=(fixed - 1, size))
         intercept = pm.StudentT("centred", nu=3, mu=[s.center for s in data.scales], sigma=2.5)
         pm.Deterministic("intercept", intercept - x.mean(0) @ slopes)
         eta = intercept + (x - x.mean(0)) @ slopes
-        for k, block in enumerate(problem.layout.blocks):
-            count = len(block.effects)
+        for k, block in enumerate(data.blocks):
+            count = len(block.term.effects)
             effects = (
-                pm.Normal(f"z{k}", shape=(data.level_count(block), count))
-                @ _factor(f"group{k}", count).T
+                pm.Normal(f"z{k}", shape=(block.levels, count)) @ _factor(f"group{k}", count).T
             )
-            if block.columns:
-                eta += data.matrices.x[block.columns].T @ effects
+            if block.ids is None:
+                eta += block.columns.T @ effects
             elif count == size:
-                eta += effects[data.clusters[block.grouping].codes]
+                eta += effects[block.codes]
             else:
-                z = data.matrices.z[block.grouping].T
-                eta += (effects[data.clusters[block.grouping].codes] * z).sum(1, keepdims=True)
-        _likelihood(problem, eta if size > 1 else eta[:, 0])
+                z = data.columns(block.term).T
+                eta += (effects[block.codes] * z).sum(1, keepdims=True)
+        _likelihood(encoded, eta if size > 1 else eta[:, 0])
     compiled = nutpie.compile_pymc_model(model)
     posterior = nutpie.sample(compiled, chains=4, cores=2, seed=seed, progress_bar=False, **sizes)[
         "posterior"
@@ -68,8 +67,10 @@ def _factor(name, size):
     return sd[:, None] * root
 
 
-def _likelihood(problem, eta):
-    family, y, response = problem.layout.family, problem.outcome.y, problem.layout.design.response
+def _likelihood(encoded, eta):
+    family = encoded.equation.family
+    response = encoded.equation.response
+    y = encoded.outcome.y
     if response.composition:
         shares, basis = (y / y.sum(0)).T, response.composition.contrasts
     match family.name:
@@ -86,7 +87,7 @@ def _likelihood(problem, eta):
             hazard, cumulative = np.split(family.prepare(y, response).T, 2, axis=1)
             weights, seen = (
                 pm.Dirichlet("baseline", np.ones(hazard.shape[1])),
-                problem.outcome.censoring == 0,
+                encoded.outcome.censoring == 0,
             )
             pm.Potential(
                 "y",

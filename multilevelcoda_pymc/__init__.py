@@ -2,5 +2,25 @@
 
 import lazy_loader
 
+from multilevelcoda_pymc.attached import attach
+
 # Names are listed in __init__.pyi and imported on first use, which keeps `import` quick.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+attach(
+    __name__,
+    {
+        "Composition.plot": "plots.composition:plot_composition",
+        "Estimates.plot": "plots.forest:plot_estimates",
+        "Fit.plot": "plots.forest:plot_parameters",
+        "Fit.predict": "prediction.predict:predict",
+        "GoodnessOfFit.plot": "plots.checks:plot_goodness_of_fit",
+        "MarginalMeans.plot": "plots.means:plot_means",
+        "Optimum.plot": "plots.importance:plot_response_surface",
+        "Prediction.plot": "plots.forest:plot_predictions",
+        "R2Partition.plot": "plots.importance:plot_partition",
+        "Study.plot": "plots.study:plot_study",
+        "Substitution.plot": "plots.substitution:plot_substitution",
+        "ZeroPatterns.plot": "plots.composition:plot_patterns",
+    },
+)

@@ -88,6 +88,11 @@ def generator(random_seed: Seed) -> np.random.Generator:
     return np.random.default_rng(random_seed)
 
 
+def new_seed(random_seed: Seed) -> int:
+    """A number to seed further generators with."""
+    return int(generator(random_seed).integers(2**62))
+
+
 def group_sums(values: Array, codes: Array, count: int) -> Array:
     """Sum the last axis of `values` within groups: (..., rows) to (..., count)."""
     flat = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
@@ -111,3 +116,12 @@ def matrix_function(matrix: Array, function: Callable[[Array], Array]) -> Array:
     """A function of a symmetric matrix, through its eigenvalues."""
     values, vectors = np.linalg.eigh(matrix)
     return vectors * function(values) @ vectors.T
+
+
+def triangular_factor(x: Array, weights: Array) -> Array:
+    """R such that RᵀR = x diag(weights) xᵀ, without the cross-products' loss of digits."""
+    factor = np.zeros((0, len(x)))
+    for rows in blocks(x.shape[1], len(x), max(2**16, 8 * len(x) ** 2)):
+        piece = (x[:, rows] * np.sqrt(weights[rows])).T
+        factor = np.linalg.qr(np.vstack([factor, piece]), mode="r")
+    return factor

@@ -96,8 +96,8 @@ def analyze(
     """Fit a model to a data file, and write a report."""
     import matplotlib
 
+    from multilevelcoda_pymc.columns.selection import Selection
     from multilevelcoda_pymc.files import check_outputs, replacing
-    from multilevelcoda_pymc.formula.selection import Selection
     from multilevelcoda_pymc.reporting.preparation import Closure, prepared
 
     matplotlib.use("Agg")

@@ -38,6 +38,10 @@ class ConvergenceWarning(UserWarning):
     """The draws may not represent the posterior."""
 
 
+class BackendWarning(UserWarning):
+    """The fast backend cannot run, so the plain one does."""
+
+
 class FeasibilityWarning(UserWarning):
     """Some of the requested moves are impossible."""
 

@@ -1,4 +1,5 @@
 import matplotlib
+import pytensor  # noqa: F401  It raises the recursion limit, which Hypothesis must not see.
 import pytest
 
 import multilevelcoda_pymc as mc

@@ -80,3 +80,8 @@ def assert_recovers(m, truth):
     assert (errors.abs() < 3.5).all(), errors
     assert (summary["sd"] < np.maximum(0.4 * true.abs(), 0.3)).all(), summary["sd"]
     assert m.summary()["r_hat"].max() < 1.05
+
+
+def slope(function, point, step=1e-6):
+    shifts = step * np.eye(len(point))
+    return np.array([function(point + s) - function(point - s) for s in shifts]) / (2 * step)

@@ -89,7 +89,7 @@ def test_sums_to_one_are_found_despite_a_bad_row_or_coarse_rounding(days):
     for frame in (shares.round(1), shares.mul(days.index != 3, axis=0)):
         with pytest.raises(mc.FormulaError, match=r"shares\(a, b, c\)"):
             specified("Stress ~ a + b + c", days.join(frame))
-    assert "SB" in specified("Stress ~ TST + WAKE + LPA + SB", days)[0].priors
+    assert "SB" in specified("Stress ~ TST + WAKE + LPA + SB", days).priors
 
 
 @pytest.mark.parametrize("size", [24, 70])
@@ -104,7 +104,7 @@ def test_small_clean_samples_have_few_outliers(size):
 
 def test_an_ordinal_outcome_needs_an_order(days):
     level = pd.cut(days["Stress"], [-1, 3, 5, 10], labels=["low", "mid", "high"])
-    spec, _ = specified("level ~ Age", days.assign(level=level), family="cumulative")
-    assert spec.design.response.categories == ("low", "mid", "high")
+    model = specified("level ~ Age", days.assign(level=level), family="cumulative")
+    assert model.design.equations[0].response.categories == ("low", "mid", "high")
     with pytest.raises(mc.DataError, match="have no order"):
         specified("level ~ Age", days.assign(level=level.astype(str)), family="cumulative")

@@ -27,7 +27,7 @@ def test_a_gaussian_clusters_likelihood_is_the_dense_normal():
     m = short_fit("y ~ x + (1 + x + z|g)", DATA)
     z, factor = (
         np.column_stack([np.ones(8), FIRST[["x", "z"]]]),
-        m.arrays().factor(m.layout.blocks[0]),
+        m.arrays().factor(m.equation.effects[0]),
     )
     expected = [
         stats.multivariate_normal.logpdf(

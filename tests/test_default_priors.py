@@ -196,3 +196,30 @@ def test_any_continuous_prior_is_accepted(name, prior, mean):
     assert mc.prior_predictive(m, 2000, 0)["prior"]["beta"][..., 1].mean() == pytest.approx(
         mean, rel=0.06
     )
+
+
+def unequal_parts(seed, rows):
+    """The effect is between the two steadiest parts."""
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(
+        rng.lognormal(0, np.linspace(0.15, 1.5, 12), (rows, 12)), columns=PARTS[:12]
+    )
+    eta = 3 * np.log(data["p0"] / data["p1"])
+    site = rng.choice(24, rows).astype(str)
+    return data.assign(y=rng.normal(eta, 2), seen=rng.binomial(1, special.expit(eta)), site=site)
+
+
+def test_other_terms_do_not_shrink_a_composition():
+    comp = mc.complr(unequal_parts(0, 150), PARTS[:12], total=1)
+    assert "slope_scale" not in short_fit("y ~ ilr + C(site)", comp).idata["posterior"]
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+def test_shrinking_does_not_hide_the_doubt_about_steady_parts():
+    comp = mc.complr(unequal_parts(1, 100), PARTS[:12], total=1)
+    m = fit("seen ~ ilr", comp, "bernoulli")
+    assert "slope_scale" in m.idata["posterior"]
+    columns = comp.data.filter(regex=r"^ilr\d")
+    best = sm.Logit(comp.data["seen"], sm.add_constant(columns)).fit(disp=0)
+    ratios = m.summary().loc[list(columns), "sd"] / best.bse[1:]
+    assert ratios.min() > 0.5 * ratios.max()

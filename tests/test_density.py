@@ -1,20 +1,34 @@
-"""The compiled log-densities and gradients, against dense formulas."""
+"""The native log-densities, against dense formulas and against the generative PyMC model."""
 
 import numpy as np
 import pandas as pd
+import pytensor
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.inference import recovery
-from multilevelcoda_pymc.inference.density import Density
-from multilevelcoda_pymc.inference.laplace import standardise
-from multilevelcoda_pymc.model.graph import build_graph
-from multilevelcoda_pymc.model.marginal_kernel import marginal_likelihood
-from multilevelcoda_pymc.model.pooling import pooled_data
+from multilevelcoda_pymc.backends.choice import sample
+from multilevelcoda_pymc.backends.native import recovery
+from multilevelcoda_pymc.backends.native.density import Density
+from multilevelcoda_pymc.backends.native.laplace import standardise
+from multilevelcoda_pymc.backends.native.marginal import marginal_log_likelihood
+from multilevelcoda_pymc.backends.native.statistics import sufficient_statistics
+from multilevelcoda_pymc.backends.protocol import Options, Settings
+from multilevelcoda_pymc.columns.response import Response
+from multilevelcoda_pymc.columns.typed import typed_frame
+from multilevelcoda_pymc.families.links import LINKS
+from multilevelcoda_pymc.families.registry import find_family
+from multilevelcoda_pymc.formula.algebra import expand
+from multilevelcoda_pymc.formula.syntax import parse
+from multilevelcoda_pymc.model.design import Design
+from multilevelcoda_pymc.model.generative import generative_model
+from multilevelcoda_pymc.model.learning import learn_equation, learner_for
+from multilevelcoda_pymc.model.model import Model, Specification
+from multilevelcoda_pymc.model.variables import posterior_dataset
+from multilevelcoda_pymc.progress import progress
 from tests.internals import specified
-from tests.support import draws_of, short_fit
+from tests.support import draws_of, short_fit, slope
 
 rng = np.random.default_rng(0)
 GROUP = np.repeat(np.arange(30), np.tile([1, 2, 5], 10))
@@ -23,114 +37,223 @@ DATA = pd.DataFrame(rng.normal(size=(80, 4)), columns=["y", "y2", "x", "w"]).ass
 )
 
 
-def slope(function, point, step=1e-6):
-    shifts = step * np.eye(point.size).reshape(-1, *point.shape)
-    return np.reshape([function(point + s) - function(point - s) for s in shifts], point.shape) / (
-        2 * step
-    )
-
-
-def dense_covariance(z, codes, factor, noise):
-    outcomes, same = len(noise), codes[:, None] == codes
-    loadings = np.kron(np.eye(outcomes), z.T) @ factor
-    return loadings @ loadings.T * np.tile(same, (outcomes, outcomes)) + np.kron(
-        noise @ noise.T, np.eye(len(codes))
-    )
-
-
 @pytest.mark.parametrize(("outcomes", "effects"), [(1, 1), (1, 3), (3, 1), (2, 2)])
-def test_marginal_likelihood_and_gradient_match_a_dense_normal(outcomes, effects):
-    rng, n = np.random.default_rng(1), len(GROUP)
-    x, y = rng.normal(size=(2, n)), rng.normal(size=(outcomes, n))
+def test_the_marginal_likelihood_is_the_dense_normal(outcomes, effects):
+    rng = np.random.default_rng(1)
+    n = len(GROUP)
+    x = rng.normal(size=(2, n))
+    y = rng.normal(size=(outcomes, n))
     z = np.vstack([np.ones(n), rng.normal(size=(effects - 1, n))])
-    triangles = [
+    noise, factor = (
         np.tril(rng.normal(size=(k, k))) * 0.4 + np.eye(k) for k in (outcomes, outcomes * effects)
+    )
+    coefficients = rng.normal(size=(outcomes, 2))
+    loadings = np.kron(np.eye(outcomes), z.T) @ factor
+    same = np.tile(GROUP[:, None] == GROUP, (outcomes, outcomes))
+    covariance = loadings @ loadings.T * same + np.kron(noise @ noise.T, np.eye(n))
+    dense = stats.multivariate_normal.logpdf(y.ravel(), (coefficients @ x).ravel(), covariance)
+    data = sufficient_statistics(np.vstack([x, y]), np.ones(n), (z, GROUP, np.ones(30)))
+    assert marginal_log_likelihood(data, coefficients, noise, factor) == pytest.approx(dense)
+
+
+def study(rng, n=48):
+    """Correlated, skewed covariates far from zero, with an outcome of every kind."""
+    age = 40 + rng.gamma(3, 4, n)
+    eta = (age - 52) / 15 + rng.normal(0, 0.5, n)
+    time = rng.gamma(3, np.exp(eta) / 3)
+    frame = pd.DataFrame(100 * rng.dirichlet([3, 5, 8], n), columns=["a", "b", "c"]).assign(
+        age=age,
+        light=rng.lognormal(5, 0.5, n),
+        bmi=15 + age / 5 + rng.lognormal(0, 0.7, n),
+        arm=rng.permutation(np.resize(["p", "q", "r"], n)),
+        dose=rng.permutation(np.arange(n) % 4),
+        g=rng.permutation(np.arange(n) % 5),
+        h=rng.permutation(np.arange(n) % 4),
+        n=rng.integers(1, 4, n),
+        real=rng.normal(eta + 3),
+        other=rng.normal(-eta),
+        time=time,
+        later=time + 0.5,
+        died=rng.integers(2, size=n),
+        status=np.resize(["none", "left", "right", "interval"], n),
+        share=rng.beta(2, 3, n),
+        count=rng.poisson(np.exp(eta + 0.5)),
+        spent=time * (rng.random(n) < 0.7),
+        level=rng.permutation(np.arange(n) % 4),
+        wins=rng.binomial(6, 0.4, n),
+        games=6,
+    )
+    return mc.complr(frame.assign(u=frame["a"] ** 2, v=frame["b"], w=frame["c"]), list("abc"))
+
+
+OUTCOMES = [
+    ("real", "gaussian", None),
+    ("real", "gaussian", "log"),
+    ("c(real, other)", "gaussian", None),
+    ("censored(time, later, status)", "gaussian", None),
+    ("real", "t", None),
+    ("censored(time, event=died)", "lognormal", None),
+    ("spent", "hurdle_lognormal", None),
+    ("time", "gamma", None),
+    ("time", "gamma_constant_rate", None),
+    ("time", "weibull", None),
+    ("censored(time, later, status)", "weibull", None),
+    ("censored(time, later, status)", "cox", None),
+    ("share", "beta", "probit"),
+    ("died", "bernoulli", None),
+    ("died", "bernoulli", "probit"),
+    ("p(wins, games)", "binomial", "cloglog"),
+    ("count", "poisson", None),
+    ("count", "negativebinomial", None),
+    ("count", "zero_inflated_poisson", None),
+    ("count", "zero_inflated_negativebinomial", None),
+    ("level", "cumulative", None),
+    ("level", "categorical", None),
+    ("ilr", "gaussian", None),
+    ("ilr", "dirichlet", None),
+    ("ilr", "sgb", None),
+]
+POPULATION = [
+    "age",
+    "age * arm",
+    "poly(bmi, 2)",
+    "s(light, k=5)",
+    "shares(u, v, w)",
+    "offset(I(n / 3))",
+]
+GROUPS = ["1", "(1|g)", "(1 + age|g)", "(1 + bmi||g)", "(1|g) + (1|h)", "(shares(u, v, w)|h)"]
+SECOND = {"t": "sigma", "hurdle_lognormal": "psi", "gamma": "alpha", "zero_inflated_poisson": "psi"}
+OWN_PRIORS = [
+    {},
+    {"sd": mc.Prior("Uniform", lower=0, upper=3), "cor": mc.Prior("LKJCorr", eta=3)},
+    {"age": mc.Prior("Uniform", lower=-1, upper=2), "bmi": 0.01},
+]
+
+
+def random_model(outcome, seed):
+    rng = np.random.default_rng(seed)
+    left, family, link = outcome
+    terms = [*rng.choice(POPULATION, 2, replace=False), rng.choice(GROUPS)]
+    formula = f"{left} ~ {' + '.join(terms)}"
+    if family in SECOND:
+        formula += f"; {SECOND[family]} ~ bmi + {rng.choice(GROUPS[:2])}"
+    options = {"family": family, "link": link, "frequency_weights": rng.choice([None, "n"])}
+    data = study(rng)
+    names = {key.split("(")[0] for key in specified(formula, data, **options).priors}
+    priors = {key: x for key, x in OWN_PRIORS[rng.integers(3)].items() if key in names}
+    return specified(formula, data, priors=priors, **options)
+
+
+def assert_same_density(model, seed=0):
+    """The two log-densities, in the PyMC model's coordinates and with the same effects left out."""
+    density = Density(model)
+    standardise(density)
+    position = np.random.default_rng(seed).normal(0, 0.7, density.size)
+    value, gradient = density.program()(position)
+    assert_allclose(gradient, slope(lambda x: density.program()(x)[0], position, 1e-5), atol=1e-5)
+
+    generative = generative_model(model)
+    steps = 1e-4 * np.eye(density.size)
+    points = np.vstack([position, position + steps, position - steps])
+    draws = posterior_dataset(model, density.values(points), 1).isel(chain=0)
+    sampled = [rv for rv in generative.free_RVs if rv.name in draws]
+    transforms = [generative.rvs_to_transforms[rv] for rv in sampled]
+    free = [
+        t.forward(rv, *rv.owner.inputs) if t else rv
+        for t, rv in zip(transforms, sampled, strict=True)
     ]
-    arguments = [rng.normal(size=(outcomes, 2)), *triangles]
+    forward = pytensor.function(sampled, free, mode="FAST_COMPILE", on_unused_input="ignore")
+    images = [
+        forward(*(draws[rv.name].to_numpy()[k] for rv in sampled)) for k in range(len(points))
+    ]
+    up, down = np.split(
+        np.array([np.hstack([x.ravel() for x in image]) for image in images[1:]]), 2
+    )
+    volume = np.linalg.slogdet((up - down) / 2e-4)[1] - np.log(np.diag(density.matrix)).sum()
 
-    def dense(coefficients, noise, factor):
-        covariance = dense_covariance(z, GROUP, np.tril(factor), noise)
-        return stats.multivariate_normal.logpdf(y.ravel(), (coefficients @ x).ravel(), covariance)
-
-    pooled = pooled_data(np.vstack([x, y]), outcomes, np.ones(n), z, GROUP)
-    value, *gradients = marginal_likelihood(*arguments, *map(np.ascontiguousarray, pooled.values()))
-    assert value[0] == pytest.approx(dense(*arguments), abs=1e-8)
-    for k, gradient in enumerate(gradients):
-        expected = slope(lambda v, k=k: dense(*arguments[:k], v, *arguments[k + 1 :]), arguments[k])
-        assert_allclose(gradient, expected, atol=1e-5, rtol=1e-5)
-
-
-def standardised(formula, **kwargs):
-    spec, problem = specified(formula, DATA, **kwargs)
-    density = Density(build_graph(problem, spec.priors))
-    standardise(density, problem)
-    return density, spec
-
-
-@pytest.mark.parametrize(
-    ("formula", "family"),
-    [
-        ("y ~ x + (1 + x + w|g)", "gaussian"),
-        ("c(y, y2) ~ s(x, k=5) + (1 + w|g)", "gaussian"),
-        ("count ~ x + (1 + x + w|g) + (1|h)", "poisson"),
-    ],
-)
-def test_the_compiled_gradient_is_that_of_the_compiled_density(formula, family):
-    density, _ = standardised(formula, family=family)
-    function, point = density.function(), np.random.default_rng(2).normal(size=density.size)
-    assert_allclose(function(point)[1], slope(lambda x: function(x)[0], point), atol=1e-5)
-
-
-def test_standardising_group_effects_is_an_exact_change_of_variables():
-    density, spec = standardised("count ~ x + (1 + x + w|g) + (1|h)", family="poisson")
-    predictor = spec.design.predictors[0]
-    centre = -predictor.origins[0][2]
-    shifts = np.array(predictor.groupings[0].to_reported)[0, 1:]
-    centred_z = (DATA[["x", "w"]] + shifts).to_numpy().T
-    dense, rng = len(density.shift), np.random.default_rng(3)
-    fixed = rng.normal(size=dense)
+    logp = generative.compile_logp(mode="FAST_COMPILE")
+    point = {generative.rvs_to_values[rv].name: x for rv, x in zip(sampled, images[0], strict=True)}
+    left_out = [block for block in model.blocks if block.term.variable not in draws]
+    if not left_out:
+        assert value == pytest.approx(logp(point) + volume, abs=1e-4), model.design.formula
+        return
+    (block,) = left_out
+    name = generative.rvs_to_values[generative[block.term.variable]].name
 
     def at(z):
-        found = density.outputs(np.append(fixed, z)[None], density.shapes)
-        return {name: values[0] for name, values in found.items()}
+        return logp(point | {name: z.reshape(-1, block.levels)})
 
-    def centred(found):
-        normal = [
-            stats.multivariate_normal.logpdf(
-                found[v].T, cov=found[f"{v}_factor"] @ found[f"{v}_factor"].T
-            )
-            for v in ("group_effect", "group_effect_2")
-        ]
-        b, (u, v) = (
-            found["beta0"][0],
-            (found["group_effect"][:, GROUP], found["group_effect_2"][0, DATA["h"]]),
-        )
-        eta = b[0] + b[1] * (DATA["x"] - centre) + u[0] + (u[1:] * centred_z).sum(0) + v
-        return stats.poisson.logpmf(DATA["count"], np.exp(eta)).sum() + sum(map(np.sum, normal))
+    # It is a quadratic in those effects, so its integral follows from its differences.
+    axes = np.eye(block.term.size * block.levels)
+    centre = at(0 * axes[0])
+    singles = np.array([at(a) for a in axes]) - centre
+    precision = (
+        singles + singles[:, None] + centre - np.array([[at(a + b) for a in axes] for b in axes])
+    )
+    pull = singles + np.diag(precision) / 2
+    integral = centre + pull @ np.linalg.solve(precision, pull) / 2
+    integral -= np.linalg.slogdet(precision / (2 * np.pi))[1] / 2
+    assert value == pytest.approx(integral + volume, abs=1e-4), model.design.formula
 
-    def effects(z):
-        return np.append(at(z)["group_effect"], at(z)["group_effect_2"])
 
-    remainders = []
-    for _ in range(2):
-        z = rng.normal(size=density.size - dense)
-        jacobian = np.array([effects(z + step) - effects(z) for step in np.eye(len(z))])
-        remainders.append(at(z)["logp"] - centred(at(z)) - np.linalg.slogdet(jacobian)[1])
-    assert remainders[0] == pytest.approx(remainders[1], abs=1e-7)
+@pytest.mark.parametrize(("number", "outcome"), list(enumerate(OUTCOMES)), ids=str)
+def test_both_backends_have_the_same_density(number, outcome):
+    for seed in (number, 100 + number):
+        assert_same_density(random_model(outcome, seed), seed)
+
+
+def test_the_same_with_learned_scales_survey_weights_and_gaps():
+    rng = np.random.default_rng(0)
+    parts = [f"p{k}" for k in range(13)]
+    wide = pd.DataFrame(rng.lognormal(size=(40, 13)), columns=parts).assign(
+        y=rng.integers(2, size=40)
+    )
+    assert_same_density(specified("y ~ ilr", mc.complr(wide, parts, total=1), family="bernoulli"))
+    assert_same_density(specified(f"y ~ {' + '.join(parts)}", wide[:30], family="bernoulli"))
+    data = study(rng).data.assign(weight=rng.uniform(1, 5, 48))
+    assert_same_density(specified("count ~ age + (1|g)", data, family="poisson", weights="weight"))
+    gaps = data[["a", "b", "c", "age"]].assign(a=data["a"].mask(data["h"] == 0))
+    comp = mc.complr(gaps, list("abc"), total=100, missing="keep")
+    assert_same_density(specified("ilr ~ age", comp, family="sgb"))
+
+
+def test_several_equations_are_one_model():
+    formulas = {
+        "y": ("y ~ x + (1|g)", "gaussian"),
+        "count": ("count ~ w + (1|h)", "negativebinomial"),
+    }
+    rows = typed_frame(DATA, ["y", "count", "x", "w"], ["g", "h"], ())
+    learner = learner_for(rows, DATA, ())
+    equations = []
+    for name, (formula, family) in formulas.items():
+        ((left, right),) = parse(formula)
+        record = find_family(family)
+        arguments = {"mu": expand(right)}, record, LINKS[record.links[0]], rows, learner, name
+        equations.append(learn_equation(Response(name, (left,)), *arguments))
+    model = Model(Specification(Design("", tuple(equations)), {}), rows).given({})
+    assert [rv.name for rv in generative_model(model).observed_RVs] == ["y_y", "count_y"]
+    assert_same_density(model)
+    with progress(False) as shown:
+        joint = sample(model, Settings(1000, None, 2, 0), Options(shown)).posterior["beta"]
+    for name, (formula, family) in formulas.items():
+        alone = short_fit(formula, DATA, family, draws=1000).summary()[:2]
+        own = joint.sel(coefficient=[f"{name}~{label}" for label in alone.index])
+        assert (
+            abs(own.mean(["chain", "draw"]).to_numpy() - alone["mean"]) < 0.15 * alone["sd"]
+        ).all()
 
 
 def test_recovered_effects_follow_their_conditional_posterior():
     m = short_fit("y ~ x + (1 + x + w|g)", DATA, draws=1000)
-    arrays, block = m.arrays(), m.layout.blocks[0]
-    rows, factor = DATA[GROUP == 2], arrays.factor(block)
-    z, covariance = np.column_stack([np.ones(5), rows[["x", "w"]]]), factor @ factor.mT
+    arrays = m.arrays()
+    (term,) = m.equation.effects
+    rows = DATA[GROUP == 2]
+    covariance = arrays.factor(term) @ arrays.factor(term).mT
+    z = np.column_stack([np.ones(5), rows[["x", "w"]]])
     residual = rows["y"].to_numpy() - draws_of(m, "Intercept", "x") @ z[:, :2].T
-    gain = (
-        covariance
-        @ z.T
-        @ np.linalg.inv(z @ covariance @ z.T + draws_of(m, "sigma")[..., None] ** 2 * np.eye(5))
-    )
-    errors = arrays.effects(block, np.array([2])) - gain @ residual[..., None]
+    noise = draws_of(m, "sigma")[..., None] ** 2 * np.eye(5)
+    gain = covariance @ z.T @ np.linalg.inv(z @ covariance @ z.T + noise)
+    errors = arrays.effects(term, np.array([2])) - gain @ residual[..., None]
     white = np.linalg.solve(np.linalg.cholesky(covariance - gain @ z @ covariance), errors)[..., 0]
     assert_allclose(white.mean(0), 0, atol=0.08)
     assert_allclose(np.cov(white.T), np.eye(3), atol=0.1)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.formula.matrices import matrices
+from multilevelcoda_pymc.model.matrices import matrices
 from tests.internals import specified
 from tests.support import PARTS
 
@@ -23,7 +23,7 @@ DATA = pd.DataFrame(
 
 
 def names(formula, data=DATA, **kwargs):
-    return list(specified(formula, data, **kwargs)[0].priors)
+    return list(specified(formula, data, **kwargs).priors)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def names(formula, data=DATA, **kwargs):
     ],
 )
 def test_designs_span_the_same_space_as_formulaic(terms):
-    ours = specified(f"y ~ {terms}", DATA)[1].predictors[0].matrices.x.T
+    ours = specified(f"y ~ {terms}", DATA).encoded[0].main.matrices.x.T
     theirs = formulaic.model_matrix(terms, DATA).to_numpy(float)
     assert ours.shape == theirs.shape
     assert_allclose(ours @ np.linalg.lstsq(ours, theirs)[0], theirs, atol=1e-8)
@@ -77,19 +77,19 @@ def test_coordinates_expand_everywhere(comp):
     [("(x + z|g)", 3), ("(x + z||g)", 0), ("(1|g) + (0 + x + z|g)", 1)],
 )
 def test_which_group_effects_are_correlated(bars, pairs):
-    (block,) = specified(f"y ~ x + {bars}", DATA)[1].layout.blocks
+    (block,) = specified(f"y ~ x + {bars}", DATA).design.equations[0].effects
     assert (len(block.effects), len(block.pair_labels)) == (3, pairs)
 
 
 def test_children_with_reused_ids_are_distinct():
-    schools, children = specified("y ~ 1 + (1|f/g)", DATA)[1].predictors[0].clusters
+    schools, children = specified("y ~ 1 + (1|f/g)", DATA).encoded[0].main.clusters
     assert (len(schools.categories), len(children.categories)) == (3, len(DATA.groupby(["f", "g"])))
 
 
 def test_transforms_are_frozen():
-    problem = specified("y ~ poly(x, 2) + scale(z) + f + s(I(x*z)) + bs(g, df=3)", DATA)[1]
-    few = matrices(problem.layout.design.predictors[0], problem.rows[:2])
-    assert_allclose(few.x, problem.predictors[0].matrices.x[:, :2])
+    model = specified("y ~ poly(x, 2) + scale(z) + f + s(I(x*z)) + bs(g, df=3)", DATA)
+    few = matrices(model.design.predictors[0], model.rows[:2])
+    assert_allclose(few.x, model.encoded[0].main.matrices.x[:, :2])
 
 
 @pytest.mark.parametrize(
@@ -143,10 +143,10 @@ def test_oversized_formulas_are_refused(formula):
 )
 def test_any_text_gives_a_design_or_our_own_error(tokens):
     try:
-        spec, _ = specified("y ~ " + " ".join(tokens), DATA)
+        model = specified("y ~ " + " ".join(tokens), DATA)
     except mc.Error:
         return
-    assert "sigma" in spec.priors
+    assert "sigma" in model.priors
 
 
 def test_rank_deficiency_names_the_columns(comp):
@@ -174,9 +174,9 @@ def test_incomplete_rows_are_dropped_once_and_counted(days):
     days.loc[days.index[:3], "Stress"], days.loc[days.index[2:7], "Age"] = np.nan, np.nan
     comp = mc.complr(days, PARTS, "ID")
     with pytest.warns(mc.DataWarning, match=r"Dropped 7 of .*Stress: 3, Age: 5"):
-        spec, problem = specified("Stress ~ bilr + Age + (1|ID)", comp)
-    assert spec.dropped_rows == 7
-    assert_allclose(problem.rows["bilr1"], comp.data["bilr1"][7:])
+        model = specified("Stress ~ bilr + Age + (1|ID)", comp)
+    assert model.spec.dropped_rows == 7
+    assert_allclose(model.rows["bilr1"], comp.data["bilr1"][7:])
 
 
 def test_numbers_with_stray_text_do_not_become_a_factor():

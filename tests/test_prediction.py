@@ -122,7 +122,7 @@ def test_compositional_outcomes_come_in_the_users_units(comp):
     assert_allclose(mc.pivot_coord(m).draws.sel(term="Intercept", part="TST").squeeze(), z[:, 0])
     noise = (
         np.random.default_rng(0).normal(size=(100_000, 4))
-        @ m.arrays().factor(m.layout.blocks[0])[0].T
+        @ m.arrays().factor(m.equation.effects[0])[0].T
     )
     integrated = m.predict(pd.DataFrame({"Female": [0]}), group_effects="integrate").draws[0, 0, 0]
     assert_allclose(integrated, mc.simplex.ilr_inverse(z[0] + noise, total=1440).mean(0), rtol=0.01)

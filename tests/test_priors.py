@@ -11,7 +11,7 @@ FORMULA = "Stress ~ bilr + wilr + Age + (1 + wilr|ID)"
 
 
 def scales(data, formula=FORMULA):
-    return {name: p.args.get("sigma") for name, p in specified(formula, data)[0].priors.items()}
+    return {name: p.args.get("sigma") for name, p in specified(formula, data).priors.items()}
 
 
 def test_a_block_of_coordinates_has_one_scale_under_any_partition(days, comp):

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.data.reading import Request, read_table
+from multilevelcoda_pymc.io.reading import Request, read_table
 from tests.internals import unsampled
 from tests.support import PARTS, WEARABLE_PARTS, analyze, shared, short_fit
 

@@ -98,16 +98,10 @@ def test_the_compile_cache_is_never_stale_and_never_needed(tmp_path):
     for path in list(tmp_path.rglob("*.nbi")):
         path.rmdir()
     means()
-    # Without its determinant, the likelihood lets the SDs grow.
-    (helpers,) = (
-        path for path in package.rglob("*.py") if "def log_determinant" in path.read_text()
-    )
-    helpers.write_text(
-        helpers.read_text().replace(
-            "return total + np.log(product)", "return 0.5 * (total + np.log(product))"
-        )
-    )
-    assert means()[-1] > 1.2 * expected[-1]
+    # A kernel that is edited is compiled again. This one then gets every sum wrong.
+    (kernels,) = package.rglob("kernels.py")
+    kernels.write_text(kernels.read_text().replace("out[0] += total", "out[0] += 0.5 * total"))
+    assert not np.allclose(means(), expected, rtol=0.05)
 
 
 def test_the_core_count_respects_a_containers_quota():

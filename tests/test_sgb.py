@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.analysis.sgb import _cramer_tail
+from multilevelcoda_pymc.comparison.sgb import _cramer_tail
 from multilevelcoda_pymc.families.links import digamma
 from multilevelcoda_pymc.simplex import closure, ilr, ilr_inverse
 from tests.internals import unsampled

@@ -76,7 +76,7 @@ def test_missing_days_zeros_and_covariates():
 )
 def test_fits_recover_the_truth(formula, family, truth, options):
     data, true = mc.simulate(formula, truth, family, **PEOPLE, **options, random_seed=0)
-    m = short_fit(formula, mc.complr(data, ABC, "ID"), family)
+    m = short_fit(formula, mc.complr(data, ABC, "ID"), family, draws=800)
     assert_recovers(m, true.to_dict())
     # A Cox fit places its own knots, so its baseline has no true value.
     unknown = ("Intercept", "baseline") if family == "cox" else ()
@@ -126,10 +126,10 @@ def test_a_killed_study_resumes(serial, tmp_path, monkeypatch):
     with subprocess.Popen(
         [sys.executable, "-c", f"import multilevelcoda_pymc as mc; {call}"], cwd=tmp_path
     ) as process:
-        while len(list(tmp_path.glob("*.json"))) < 5 and process.poll() is None:
+        while len(list(tmp_path.glob("[!.]*.json"))) < 5 and process.poll() is None:
             time.sleep(0.02)
         process.kill()
-    kept, runs, replicate = len(list(tmp_path.glob("*.json"))), [], study.replicate
+    kept, runs, replicate = len(list(tmp_path.glob("[!.]*.json"))), [], study.replicate
     monkeypatch.setattr(study, "replicate", lambda *task: runs.append(1) or replicate(*task))
     resumed = mc.simulation_study(
         FORMULA, TRUTH, replications=30, executor=1, path=tmp_path, **QUICK
@@ -148,10 +148,10 @@ def test_a_dask_cluster_survives_losing_a_worker(serial, tmp_path):
     from distributed import Client, LocalCluster
 
     def kill_one():
-        while len(list(tmp_path.glob("*.json"))) < 3:
+        while len(list(tmp_path.glob("[!.]*.json"))) < 3:
             time.sleep(0.02)
         psutil.Process(workers[0].pid).kill()
-        killed_after.append(len(list(tmp_path.glob("*.json"))))
+        killed_after.append(len(list(tmp_path.glob("[!.]*.json"))))
 
     with (
         LocalCluster(
@@ -205,7 +205,7 @@ def test_a_small_change_of_prior_or_of_release_is_run_afresh(tmp_path, monkeypat
         }
         settings = QUICK | {"fit_options": options}
         mc.simulation_study(FORMULA, TRUTH, replications=2, path=tmp_path, executor=1, **settings)
-        return len(list(tmp_path.glob("*.json")))
+        return len(list(tmp_path.glob("[!.]*.json")))
 
     assert [stored(0.00001), stored(0.00001), stored(0.00002)] == [2, 2, 4]
     monkeypatch.setattr(replication, "_software", lambda: ["a later release"])

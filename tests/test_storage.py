@@ -1,15 +1,19 @@
+import json
 import subprocess
 import sys
 
 import h5py
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from scipy import stats
 
 import multilevelcoda_pymc as mc
+from tests.files.make_format_1 import FOLDER, MODELS, OWN, results
 from tests.internals import unsampled
-from tests.support import PARTS, ROOT
+from tests.support import PARTS, ROOT, draws_of
 
 
 @pytest.fixture
@@ -96,3 +100,45 @@ def test_truncated_and_absent_files(saved):
         mc.load(saved)
     with pytest.raises(mc.FileError, match="no file"):
         mc.load(saved.with_name("other.nc"))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_kind_of_format_1_fit_comes_back_the_same(name, tmp_path):
+    mc.register_family(OWN)
+    old = mc.load(FOLDER / f"{name}.h5")
+    old.save(tmp_path / "fit.nc")
+    again = mc.load(tmp_path / "fit.nc")
+    assert again.spec == old.spec
+    with np.load(FOLDER / "expected.npz") as expected:
+        for key, values in results(again).items():
+            if values.dtype.kind == "U":
+                assert values.tolist() == expected[f"{name}/{key}"].tolist()
+            else:
+                assert_allclose(
+                    values, expected[f"{name}/{key}"], rtol=1e-7, atol=1e-9, err_msg=key
+                )
+    assert "beta" in mc.log_prior(again)["log_prior"]
+    assert len(again.pymc_model.observed_RVs) == 1
+
+
+def test_a_format_1_intercept_keeps_its_prior_at_the_means():
+    m = mc.load(FOLDER / "poisson.h5")
+    draws = draws_of(m, "Intercept", "age")
+    centred = np.column_stack([draws @ [1, m.data["age"].mean()], draws[:, 1]])
+    means, spreads = ([m.priors[x].args[key] for x in m.priors] for key in ("mu", "sigma"))
+    expected = stats.norm.logpdf(centred, means, spreads).sum(1)
+    assert_allclose(mc.log_prior(m)["log_prior"]["beta"][0], expected)
+
+
+def test_awkward_names_and_expressions_are_saved_as_text(days, tmp_path):
+    days = days.assign(**{"a`b": days["Time"] + 1.0, "True": days["ID"] % 3, "it's": "x"})
+    days.loc[days["Time"] > 5, "it's"] = "o'c\\lock"
+    formula = (
+        """Stress ~ I(-scale(-Age)**2) + `True` + I(`it's` == "o'c\\lock") + center(Time > 3)"""
+    )
+    m = unsampled(formula, days, frequency_weights="a`b")
+    m.save(tmp_path / "fit.nc")
+    assert_allclose(mc.load(tmp_path / "fit.nc").predict().draws, m.predict().draws)
+    with h5py.File(tmp_path / "fit.nc") as file:
+        (equation,) = json.loads(file.attrs["model"])["equations"]
+    assert equation["response"]["weights"] == "`a``b`"

@@ -153,7 +153,10 @@ def test_sampled_and_integrated_groups_agree():
 
 def test_nested_groups_each_carry_their_own_weight():
     data = survey().eval("unit = 3 * stratum + psu")
-    weights = data["w"][::4].to_numpy().reshape(36, 8)
+    # Every unit's weights are as uneven, so that none is rescaled against the others.
+    pattern = np.random.default_rng(0).permuted(np.tile(np.linspace(1, 4, 8), (36, 1)), axis=1)
+    weights = data["w"][::32].to_numpy()[:, None] * pattern
+    data["w"] = weights.repeat(4)
     outer = (weights**2).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
 
     def units(p):
@@ -332,3 +335,14 @@ def test_strata_that_a_subset_empties_add_no_degrees_of_freedom():
     adults = shared_csv("data/nhanes_mortality.csv")
     part = fit("BMI ~ Age", adults, subset="SDMVSTRA <= 31", **NHANES)
     assert "6 SDMVPSU units in 3 strata, 3 degrees" in repr(part)
+
+
+def test_uneven_weights_within_a_person_do_not_make_them_count_more():
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(600), 7)
+    is_uneven = person % 2
+    weights = np.where(is_uneven, np.tile([2.5, 2.5, 0.4, 0.4, 0.4, 0.4, 0.4], 600), 1)
+    y = rng.normal(10 + 2 * is_uneven + rng.normal(0, 0.5, 600)[person])
+    m = fit("y ~ 1 + (1|id)", pd.DataFrame({"y": y, "id": person, "w": weights}), weights="w")
+    level = m.summary().loc["Intercept"]
+    assert level["mean"] == pytest.approx(np.average(y, weights=weights), abs=0.4 * level["sd"])

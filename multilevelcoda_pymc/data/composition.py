@@ -1,12 +1,13 @@
 """The `Composition`: a frame with its coordinates."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from multilevelcoda_pymc.attached import attached
 from multilevelcoda_pymc.data import describe
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import clusters
@@ -16,6 +17,8 @@ from multilevelcoda_pymc.errors import Error, check_choice, listing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+type Corners = Sequence[str | Sequence[str]] | Mapping[str, str | Sequence[str]] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +90,7 @@ class Composition:
     def plot(
         self,
         kind: str = "ternary",
-        parts: Any = None,
+        parts: Corners = None,
         by: str | None = None,
         composition: str | None = None,
         labels: Mapping[str, str] | None = None,
@@ -97,21 +100,7 @@ class Composition:
         `parts` gives the ternary plot's corners: three parts, lists of parts to add, or a dict of
         named sums. `by` splits the first two kinds by a column.
         """
-        from multilevelcoda_pymc.plots import composition as plots
-
-        check_choice("kind", kind, ("ternary", "bars", "variation", "outliers"))
-        recipe, names = self.recipe(composition), plots.Names(labels)
-        if (parts is not None and kind != "ternary") or (by and kind not in ("ternary", "bars")):
-            raise Error(
-                f"The {kind} plot cannot use that: parts= is for ternary, by= also for bars."
-            )
-        if kind == "ternary":
-            return plots.plot_ternary(self, recipe, parts, by, names)
-        if kind == "bars":
-            return plots.plot_mean_bars(self, recipe, by, names)
-        if kind == "variation":
-            return plots.plot_variation(self, recipe, names)
-        return plots.plot_outliers(self.outliers(composition=composition), recipe, names)
+        return attached("Composition.plot")(self, kind, parts, by, composition, labels)
 
     def __repr__(self) -> str:
         idvars = self.coordinates[0].idvars

@@ -1,6 +1,7 @@
 """How one composition maps to coordinate columns at each level."""
 
 import re
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
@@ -60,6 +61,11 @@ class Coordinates(msgspec.Struct, frozen=True):
         """Each row's sum before closure."""
         return np.sum([numbers(frame, part) for part in self.parts], axis=0)
 
+    def add_raw_totals(self, frame: pd.DataFrame) -> None:
+        """Give a frame of our own the column that formulas know them by, unless it has one."""
+        if self.total_column not in frame:
+            frame[self.total_column] = self.raw_totals(frame)
+
     def is_shift_of(self, other: "Coordinates") -> bool:
         """Whether this is `other` on an earlier or later day, with the same cluster means."""
         suffix = self.name.removeprefix(other.prefix)
@@ -101,3 +107,19 @@ class Coordinates(msgspec.Struct, frozen=True):
             for level, block in zip(("aggregate", *self.levels), values, strict=False)
             for k, name in enumerate(self.columns(level))
         }
+
+
+def keywords(recipes: Sequence[Coordinates]) -> dict[str, tuple[str, ...]]:
+    """The words that stand for several coordinates. Nested levels' `bilr` covers them all."""
+    words: dict[str, tuple[str, ...]] = {}
+    for recipe in recipes:
+        words |= recipe.keywords()
+        if between := [name for level in recipe.levels[:-1] for name in recipe.columns(level)]:
+            words[recipe.keyword("between")] = tuple(between)
+    return words
+
+
+def coordinate_words(recipes: Sequence[Coordinates]) -> dict[str, str]:
+    """Each coordinate column's own level's keyword: 'bilr' for 'bilr2'."""
+    pairs = (pair for recipe in recipes for pair in recipe.keywords().items())
+    return {name: word for word, names in pairs for name in names}

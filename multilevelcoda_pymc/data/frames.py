@@ -8,12 +8,16 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from narwhals.typing import IntoFrame
 
 from multilevelcoda_pymc.arrays import Array, first_rows, is_constant_within
 from multilevelcoda_pymc.errors import DataError, listing, nearest, row_listing
 
+type Frame = pd.DataFrame | IntoFrame
+type Names = str | Iterable[str] | None
 
-def as_pandas(data: Any) -> pd.DataFrame:
+
+def as_pandas(data: Frame) -> pd.DataFrame:
     """A pandas frame that can be changed without touching the user's."""
     if isinstance(data, pd.DataFrame):
         frame = data.copy(deep=False)  # pandas copies on write

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import first_rows
+from multilevelcoda_pymc.attached import attached
 from multilevelcoda_pymc.data.frames import as_pandas, column_names, combinations
 from multilevelcoda_pymc.data.parts import read_parts
 
@@ -28,9 +29,7 @@ class ZeroPatterns:
 
     def plot(self, labels: Mapping[str, str] | None = None) -> "Figure":
         """The commonest patterns beside their counts."""
-        from multilevelcoda_pymc.plots.composition import plot_patterns
-
-        return plot_patterns(self, labels)
+        return attached("ZeroPatterns.plot")(self, labels)
 
     def __repr__(self) -> str:
         return self._table.to_string(index=False, max_rows=40, float_format="{:.1f}".format)

@@ -1,30 +1,34 @@
 """Ordinal and unordered categorical outcomes."""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 
 from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.families.family import Family, Parameter, Values, prior
+from multilevelcoda_pymc.columns.response import Response
+from multilevelcoda_pymc.families.family import Family, Given, Parameter
 from multilevelcoda_pymc.families.links import PROBABILITY_LINKS, log_softmax, with_reference
-from multilevelcoda_pymc.formula.design import Response
+from multilevelcoda_pymc.graphs import Numbers, Tensor, namespace
+from multilevelcoda_pymc.priors.specs import prior
 
 
-def _indicators(y: Array, response: Response) -> Array:
-    return (y == np.arange(len(response.categories))[:, None]).astype(float)
+def _indicators(y: Numbers, response: Response) -> Numbers:
+    return 1.0 * (abs(y - np.arange(len(response.categories))[:, None]) < 0.5)
 
 
-def _cumulative(y: Any, p: Values) -> Any:
+def _cumulative(y: Tensor, p: Given) -> Tensor:
     upper = p.link.inverse((y[:-1] * p.threshold).sum(0) - p.eta)
     lower = p.link.inverse((y[1:] * p.threshold).sum(0) - p.eta)
     return pt.log(pt.switch(y[-1] > 0, 1.0, upper) - pt.switch(y[0] > 0, 0.0, lower))
 
 
-def _ordinal_probabilities(p: Values) -> Array:
+def _ordinal_probabilities(p: Given) -> Numbers:
+    xp = namespace(p.eta)
     with np.errstate(over="ignore"):
-        return np.diff(p.link.inverse(p.threshold - p.eta), axis=0, prepend=0, append=1)
+        below = p.link.inverse(p.threshold - p.eta)
+    return xp.concatenate([below[:1], below[1:] - below[:-1], 1 - below[-1:]])
 
 
 def _draw(rng: np.random.Generator, probabilities: Array) -> Array:
@@ -33,6 +37,7 @@ def _draw(rng: np.random.Generator, probabilities: Array) -> Array:
 
 CUMULATIVE = Family(
     "cumulative",
+    lambda p: pm.Categorical.dist(_ordinal_probabilities(p).T),
     parent="p",
     links=PROBABILITY_LINKS,
     parameters=(
@@ -53,6 +58,7 @@ CUMULATIVE = Family(
 
 CATEGORICAL = Family(
     "categorical",
+    lambda p: pm.Categorical.dist(p.p.T),
     parent="p",
     links=("softmax",),
     outcome="nominal",

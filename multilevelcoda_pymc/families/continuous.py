@@ -1,22 +1,22 @@
 """Families of one continuous number per row."""
 
-from typing import Any
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.columns.response import Outcome, Response
 from multilevelcoda_pymc.families.family import (
     NON_NEGATIVE,
     POSITIVE,
     Family,
+    Given,
     Parameter,
     Support,
-    Values,
-    half_t,
-    prior,
 )
-from multilevelcoda_pymc.families.links import PROBABILITY_LINKS, special_functions
+from multilevelcoda_pymc.families.links import PROBABILITY_LINKS
+from multilevelcoda_pymc.graphs import Numbers, Tensor, special_functions
+from multilevelcoda_pymc.priors.specs import half_t, prior
 
 SIGMA = Parameter("sigma", lambda scale: half_t(scale.sd), lambda scale: scale.residual)
 PSI = Parameter("psi", lambda _: prior("Beta", alpha=1, beta=1), lambda _: 0.7, "unit")
@@ -30,34 +30,44 @@ def shape_parameter(name: str, typical: float = 1.0) -> Parameter:
     )
 
 
-def _normal(p: Values) -> Any:
+def _normal(p: Given) -> Numbers:
     return pm.Normal.dist(p.mu, p.sigma)
 
 
-def _lognormal_mean(p: Values) -> Any:
+def _lognormal_mean(p: Given) -> Numbers:
     return np.exp(p.mu + p.sigma**2 / 2)
 
 
-def _log_of_positives(outcome: Any, _: Any) -> Any:
+def _log_of_positives(outcome: Outcome, _: Response) -> Array:
     logs = np.log(np.where(outcome.y > 0, outcome.y, np.nan))
     return np.where(np.isnan(logs), np.nanmean(logs), logs)
 
 
-def _hurdle_lognormal(y: Any, p: Values) -> Any:
+def _hurdle_lognormal(y: Tensor, p: Given) -> Tensor:
     positive = pm.logp(pm.LogNormal.dist(p.mu, p.sigma), pt.switch(y > 0, y, 1.0))
     return pt.switch(y > 0, pt.log(p.psi) + positive, pt.log1p(-p.psi))
 
 
-def _weibull_log_scale(p: Values) -> Any:
-    log_mean = p.eta if p.link.name == "log" else np.log(p.mu)
-    return log_mean - special_functions(p.alpha).gammaln(1 + 1 / p.alpha)
+def _gamma(y: Tensor, shape: Tensor, log_rate: Tensor) -> Tensor:
+    return shape * (log_rate + pt.log(y)) - y * pt.exp(log_rate) - pt.gammaln(shape) - pt.log(y)
 
 
-def _weibull_log_survival(y: Any, p: Values) -> Any:
+def _beta(y: Tensor, p: Given) -> Tensor:
+    a = p.mu * p.kappa
+    b = p.kappa - a
+    normaliser = pt.gammaln(p.kappa) - pt.gammaln(a) - pt.gammaln(b)
+    return (a - 1) * pt.log(y) + (b - 1) * pt.log1p(-y) + normaliser
+
+
+def _weibull_log_scale(p: Given) -> Numbers:
+    return p.eta - special_functions(p.alpha).gammaln(1 + 1 / p.alpha)
+
+
+def _weibull_log_survival(y: Tensor, p: Given) -> Tensor:
     return -pt.exp(p.alpha * (pt.log(y) - _weibull_log_scale(p)))
 
 
-def _weibull(y: Any, p: Values) -> Any:
+def _weibull(y: Tensor, p: Given) -> Tensor:
     log_hazard = pt.log(p.alpha) + p.alpha * (pt.log(y) - _weibull_log_scale(p)) - pt.log(y)
     return log_hazard + _weibull_log_survival(y, p)
 
@@ -88,25 +98,30 @@ CONTINUOUS = (
         support=POSITIVE,
         mean=_lognormal_mean,
         pilot=_log_of_positives,
+        models_logs=True,
         log_survival=lambda y, p: pm.logccdf(_normal(p), pt.log(y)),
     ),
     Family(
         "hurdle_lognormal",
+        lambda p: pm.HurdleLogNormal.dist(p.psi, p.mu, p.sigma),
+        has_zero_mass=True,
         parameters=(SIGMA, PSI),
         support=NON_NEGATIVE,
         mean=lambda p: p.psi * _lognormal_mean(p),
         pilot=_log_of_positives,
+        models_logs=True,
         log_density=_hurdle_lognormal,
         random=lambda rng, p: (rng.random(p.mu.shape) < p.psi) * rng.lognormal(p.mu, p.sigma),
     ),
     Family(
         "gamma",
-        lambda p: pm.Gamma.dist(p.alpha, p.alpha / p.mu),
+        # Off the log link, a new group's mean can fall below zero.
+        lambda p: pm.Gamma.dist(p.alpha, p.alpha / pt.maximum(p.mu, 1e-300)),
         links=_MEAN_LINKS,
         parameters=(shape_parameter("alpha", 3),),
         support=POSITIVE,
-        # Off the log link, a new group's mean can fall below zero.
-        random=lambda rng, p: rng.gamma(p.alpha, np.maximum(p.mu, 0) / p.alpha),
+        log_density=lambda y, p: _gamma(y, p.alpha, pt.log(p.alpha) - pt.log(p.mu)),
+        overdispersion=lambda p: 1 / p.alpha,
     ),
     Family(
         "gamma_constant_rate",
@@ -123,6 +138,7 @@ CONTINUOUS = (
     ),
     Family(
         "weibull",
+        lambda p: pm.Weibull.dist(p.alpha, pt.exp(_weibull_log_scale(p))),
         links=("log",),
         parameters=(shape_parameter("alpha"),),
         support=POSITIVE,
@@ -133,9 +149,11 @@ CONTINUOUS = (
     ),
     Family(
         "beta",
-        lambda p: pm.Beta.dist(p.mu * p.kappa, (1 - p.mu) * p.kappa),
+        # Under the priors, a mean can round to 0 or 1.
+        lambda p: pm.Beta.dist(*(pt.maximum(x * p.kappa, 1e-300) for x in (p.mu, 1 - p.mu))),
         links=PROBABILITY_LINKS,
         parameters=(shape_parameter("kappa", 10),),
         support=Support("strictly between 0 and 1", lambda y: (y > 0) & (y < 1)),
+        log_density=_beta,
     ),
 )

@@ -4,19 +4,26 @@ The log-densities are spelled out so that their gamma functions, which cost more
 are evaluated once per distinct count.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from multilevelcoda_pymc.families.continuous import PSI, shape_parameter
-from multilevelcoda_pymc.families.family import COUNT, Family, Support, Values
+from multilevelcoda_pymc.families.family import COUNT, Family, Given, Support
 from multilevelcoda_pymc.families.links import PROBABILITY_LINKS
+from multilevelcoda_pymc.graphs import Tensor
+
+_LARGEST_MEAN = 1e15  # Draws from the priors can exceed what NumPy's generators take.
 
 
-def _successes(y: Any, trials: Any, p: Values) -> Any:
+def _capped(p: Given) -> Tensor:
+    return pt.minimum(p.mu, _LARGEST_MEAN / 1000)
+
+
+def _successes(y: Tensor, trials: Tensor | int, p: Given) -> Tensor:
     if p.link.name == "logit":
         return y * p.eta - trials * pt.softplus(p.eta)
     if p.link.name == "probit":
@@ -26,21 +33,22 @@ def _successes(y: Any, trials: Any, p: Values) -> Any:
     return y * pt.log1mexp(log_failure) + (trials - y) * log_failure
 
 
-def _negative_binomial(y: Any, p: Values) -> Any:
+def _negative_binomial(y: Tensor, p: Given) -> Tensor:
     return y * (pt.log(p.mu) - pt.log(p.alpha)) - (y + p.alpha) * pt.log1p(p.mu / p.alpha)
 
 
-def _zero_inflated(family: Family) -> Family:
+def _zero_inflated(family: Family, distribution: Callable[[Given], Tensor]) -> Family:
     """With probability 1 − psi the count is zero whatever `family` would give."""
 
-    def log_density(y: Any, p: Values) -> Any:
+    def log_density(y: Tensor, p: Given) -> Tensor:
         counted = pt.log(p.psi) + family.logp(y, p)  # The constant term is zero at y = 0.
         return pt.switch(y > 0, counted, pt.log(1 - p.psi + pt.exp(pt.switch(y > 0, 0.0, counted))))
 
     return replace(
         family,
         name=f"zero_inflated_{family.name}",
-        distribution=None,
+        distribution=distribution,
+        overdispersion=None,
         parameters=(*family.parameters, PSI),
         mean=lambda p: p.psi * p.mu,
         log_density=log_density,
@@ -50,6 +58,7 @@ def _zero_inflated(family: Family) -> Family:
 
 _BINOMIAL = Family(
     "binomial",
+    lambda p: pm.Binomial.dist(p.trials, p.p),
     parent="p",
     links=(*PROBABILITY_LINKS, "identity"),
     support=COUNT,
@@ -64,6 +73,7 @@ _BINOMIAL = Family(
 )
 _BERNOULLI = Family(
     "bernoulli",
+    lambda p: pm.Bernoulli.dist(p.p),
     parent="p",
     links=_BINOMIAL.links,
     support=Support("0 or 1", lambda y: np.isin(y, (0, 1))),
@@ -72,9 +82,11 @@ _BERNOULLI = Family(
     random=lambda rng, p: rng.random(p.p.shape) < p.p,
     mean_name="probability",
 )
-_LARGEST_MEAN = 1e15  # Draws from the priors can exceed what NumPy's Poisson generator takes.
+
 _POISSON = Family(
     "poisson",
+    lambda p: pm.Poisson.dist(_capped(p)),
+    overdispersion=lambda _: 0.0,
     links=("log", "identity"),
     support=COUNT,
     log_density=lambda y, p: y * pt.log(p.mu) - p.mu,
@@ -83,6 +95,8 @@ _POISSON = Family(
 )
 _NEGATIVE_BINOMIAL = Family(
     "negativebinomial",
+    lambda p: pm.NegativeBinomial.dist(_capped(p), p.alpha),
+    overdispersion=lambda p: 1 / p.alpha,
     links=_POISSON.links,
     parameters=(shape_parameter("alpha", 3),),
     support=COUNT,
@@ -98,6 +112,9 @@ COUNTS = (
     _BINOMIAL,
     _POISSON,
     _NEGATIVE_BINOMIAL,
-    _zero_inflated(_POISSON),
-    _zero_inflated(_NEGATIVE_BINOMIAL),
+    _zero_inflated(_POISSON, lambda p: pm.ZeroInflatedPoisson.dist(p.psi, _capped(p))),
+    _zero_inflated(
+        _NEGATIVE_BINOMIAL,
+        lambda p: pm.ZeroInflatedNegativeBinomial.dist(p.psi, _capped(p), p.alpha),
+    ),
 )

@@ -5,22 +5,24 @@ over the follow-up, and g is the sum of the earlier half of the weights. So exp(
 cumulative hazard at the median event, which the data fix well; at the end of follow-up they do not.
 """
 
-from typing import Any
+from math import factorial
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from msgspec.structs import replace
 from scipy.interpolate import BSpline
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.columns.response import Outcome, Response
 from multilevelcoda_pymc.errors import DataError
-from multilevelcoda_pymc.families.family import NON_NEGATIVE, Family, Parameter, Values, prior
-from multilevelcoda_pymc.families.links import namespace
-from multilevelcoda_pymc.formula.design import Response
-from multilevelcoda_pymc.formula.response import Outcome
+from multilevelcoda_pymc.families.family import NON_NEGATIVE, Family, Given, Parameter
+from multilevelcoda_pymc.graphs import Numbers, Tensor, namespace
+from multilevelcoda_pymc.priors.specs import prior
 
 _DEGREE = 3
 _INTERVALS = 4
+_GRID = 1000  # times, between which the cumulative hazard is inverted
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(24)
 
 
@@ -45,47 +47,61 @@ def _splines(response: Response) -> BSpline:
     )
 
 
-def _bases(times: Array, response: Response) -> Array:
+def _bases(times: Numbers, response: Response) -> Numbers:
     """The hazard bases, then the cumulative ones. Past the follow-up, the average rate holds."""
-    end, splines = response.knots[-1], _splines(response)
-    t = np.ravel(times)[:, None]
-    inside = np.minimum(t[:, 0], end)
-    hazard = np.where(t > end, 1 / end, splines(inside))
-    return np.hstack([hazard, splines.antiderivative()(inside) * np.maximum(t / end, 1)]).T
+    xp = namespace(times)
+    end = response.knots[-1]
+    t = times.ravel()
+    inside = xp.minimum(t, end)
+    hazard = xp.where(t > end, 1 / end, _evaluated(_splines(response), inside))
+    cumulative = _evaluated(_splines(response).antiderivative(), inside)
+    return xp.concatenate([hazard, cumulative * xp.maximum(t / end, 1)])
+
+
+def _evaluated(splines: BSpline, t: Numbers) -> Numbers:
+    """Piece by piece, since SciPy takes no tensors."""
+    starts = np.unique(splines.t)[:-1]
+    powers = range(splines.k + 1)
+    total: Numbers = np.zeros(())
+    for start, stop in zip(starts, [*starts[1:], np.inf], strict=True):
+        taylor = np.array([splines(start, k) / factorial(k) for k in powers]).T
+        monomials = namespace(t).stack([(t - start) ** k for k in powers])
+        total = total + taylor @ (monomials * ((t >= start) & (t < stop)))
+    return namespace(t).maximum(total, 0)
 
 
 def _size(response: Response) -> int:
     return len(response.knots) - _DEGREE - 1
 
 
-def constant_baseline(response: Response) -> Array:
+def _constant_baseline(response: Response) -> Array:
     """The weights under which the hazard does not change with time."""
     return 1 / np.diag(_splines(response).c) / response.knots[-1]
 
 
-def _early_share(baseline: Any, response: Response) -> Any:
+def _early_share(baseline: Numbers, response: Response) -> Numbers:
     return baseline[: (_size(response) + 1) // 2].sum(0)
 
 
-def _log_risk(p: Values) -> Any:
+def _log_risk(p: Given) -> Numbers:
     """The log of the cumulative hazard at the end of follow-up."""
     return p.eta - namespace(p.baseline).log(_early_share(p.baseline, p.response))
 
 
-def _log_survival(y: Any, p: Values) -> Any:
+def _log_survival(y: Tensor, p: Given) -> Tensor:
     return -(y[_size(p.response) :] * p.baseline).sum(0) * pt.exp(_log_risk(p))
 
 
-def _log_density(y: Any, p: Values) -> Any:
+def _log_density(y: Tensor, p: Given) -> Tensor:
     baseline = (y[: _size(p.response)] * p.baseline).sum(0)
     return pt.log(baseline) + _log_risk(p) + _log_survival(y, p)
 
 
-def _cumulative_baseline(times: Array, p: Values) -> Array:
+def _cumulative_baseline(times: Array, p: Given) -> Array:
     return _bases(times, p.response)[_size(p.response) :].T @ p.baseline[..., 0]
 
 
-def _restricted_mean(p: Values) -> Array:
+def _restricted_mean(p: Given) -> Array:
     # Squaring the nodes crowds them near zero, where survival falls for those at high risk.
     end, root = p.response.knots[-1], (_NODES + 1) / 2
     cumulative = _cumulative_baseline(end * root**2, p)
@@ -95,20 +111,23 @@ def _restricted_mean(p: Values) -> Array:
     return mean
 
 
-def _random(rng: np.random.Generator, p: Values) -> Array:
-    end = p.response.knots[-1]
-    grid, needed = (
-        np.linspace(0, end, 1000),
-        rng.exponential(size=p.mu.shape) / np.exp(_log_risk(p)),
-    )
+def _random(rng: np.random.Generator, p: Given) -> Array:
+    grid = np.linspace(0, p.response.knots[-1], _GRID)
+    needed = rng.exponential(size=p.mu.shape) / np.exp(_log_risk(p))
     curves = _cumulative_baseline(grid, p).T
     inside = np.array([np.interp(h, curve, grid) for h, curve in zip(needed, curves, strict=True)])
     return inside * np.maximum(needed, 1)
 
 
+def _simulator(p: Given) -> Tensor:
+    grid = np.linspace(0, p.response.knots[-1], _GRID)
+    needed = pm.Exponential.dist(pt.exp(_log_risk(p)))
+    return pt.interp(needed, _cumulative_baseline(grid, p), grid) * pt.maximum(needed, 1)
+
+
 def _crude_hazard(outcome: Outcome, response: Response) -> Array:
     rate = (outcome.censoring != 1).sum() / outcome.y.sum()
-    early = _early_share(constant_baseline(response), response)
+    early = _early_share(_constant_baseline(response), response)
     return np.full_like(outcome.y, rate * response.knots[-1] * early)
 
 
@@ -121,6 +140,7 @@ COX = Family(
             lambda _: prior("Dirichlet", a=1),
             domain="simplex",
             labels=lambda response: tuple(str(k + 1) for k in range(_size(response))),
+            neutral=_constant_baseline,
         ),
     ),
     support=NON_NEGATIVE,
@@ -131,6 +151,9 @@ COX = Family(
     log_survival=_log_survival,
     log_hazard=lambda p: p.eta,
     random=_random,
+    simulator=_simulator,
+    sample_specific=("Intercept", "baseline"),
+    description="proportional hazards, with a cubic M-spline baseline",
     freeze=_with_knots,
     mean_name="restricted mean",
     link_name="log hazard",

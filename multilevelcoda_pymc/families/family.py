@@ -1,61 +1,31 @@
 """The `Family` record.
 
 Its functions take `p`, a namespace of the parameters by name, with `eta` (the main linear
-predictor), `link`, `response` and, for counts out of a total, `trials`. Values are NumPy arrays or
+predictor), `link`, `response` and, for counts out of a total, `trials`. Given are NumPy arrays or
 PyTensor tensors that broadcast to (draws, rows); a vector's components come before those two axes.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
 
-import msgspec
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.columns.response import Outcome, Response
 from multilevelcoda_pymc.families.links import LINKS, Link
-from multilevelcoda_pymc.formula.design import Response
-from multilevelcoda_pymc.formula.response import Outcome
-from multilevelcoda_pymc.graphs import building_graphs
+from multilevelcoda_pymc.graphs import (
+    Numbers,
+    Tensor,
+    building_graphs,
+)
+from multilevelcoda_pymc.priors.specs import PriorLike, Scale
 
-type Values = SimpleNamespace
-
-
-class PriorSpec(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A PyMC distribution's name and its arguments: a `bambi.Prior` that can be saved."""
-
-    name: str
-    args: dict[str, float]
-    scaled_by: str = ""  # the name of a learned scale that multiplies the parameter
-
-    def __str__(self) -> str:
-        text = f"{self.name}({', '.join(f'{k}={v:.4g}' for k, v in self.args.items())})"
-        return f"{text} * {self.scaled_by}" if self.scaled_by else text
-
-
-def prior(name: str, **args: float) -> PriorSpec:
-    """A default prior."""
-    return PriorSpec(name, {key: float(value) for key, value in args.items()})
-
-
-def half_t(scale: float) -> PriorSpec:
-    """The default for standard deviations."""
-    return prior("HalfStudentT", nu=3, sigma=2.5 * scale)
-
-
-@dataclass(frozen=True)
-class Scale:
-    """The outcome's rough size, from which default priors are set."""
-
-    center: float = 0.0  # on the link scale
-    spread: float = 1.0  # on the link scale
-    sd: float = 1.0  # of the outcome itself
-    residual: float = 1.0  # the SD left after least squares on the fixed terms
+type Given = SimpleNamespace
 
 
 @dataclass(frozen=True)
@@ -63,10 +33,11 @@ class Parameter:
     """A parameter other than the one that the main formula predicts."""
 
     name: str
-    prior: Callable[[Scale], Any]  # returns a `Prior`
+    prior: Callable[[Scale], PriorLike]
     typical: Callable[[Scale], float] = lambda scale: 1.0
     domain: str = "positive"  # or unit, real, ordered, simplex, correlation
     labels: Callable[[Response], tuple[str, ...]] | None = None  # of a vector's components
+    neutral: Callable[[Response], Array] | None = None  # its true value in a simulation, by default
 
     @property
     def link(self) -> Link:
@@ -93,35 +64,59 @@ class Family:
     """An outcome distribution. `distribution` is enough; the other functions refine it."""
 
     name: str
-    distribution: Callable[[Values], Any] | None = None  # a PyMC `.dist(...)`
+    distribution: Callable[[Given], Tensor] | None = None  # a PyMC `.dist(...)`
     parent: str = "mu"
     links: tuple[str, ...] = ("identity",)  # the default first
     parameters: tuple[Parameter, ...] = ()
     support: Support = REAL
-    mean: Callable[[Values], Any] | None = None  # if it is not the parent parameter
+    mean: Callable[[Given], Numbers] | None = None  # if it is not the parent parameter
     # continuous, binary, trials, ordinal, nominal, multivariate or composition
     outcome: str = "continuous"
-    # Values on the parent parameter's scale, (outcomes, rows), from which priors are scaled.
+    # Given on the parent parameter's scale, (outcomes, rows), from which priors are scaled.
     pilot: Callable[[Outcome, Response], Array] = lambda outcome, response: outcome.y
     # What the log-density takes as y, (components, rows), if not the values themselves.
-    prepare: Callable[[Array, Response], Array] | None = None
-    log_density: Callable[[Any, Values], Any] | None = None
+    prepare: Callable[[Numbers, Response], Numbers] | None = None
+    log_density: Callable[[Tensor, Given], Tensor] | None = None
     # A further term of the log-density that is free of η, and so is computed once per distinct y.
-    log_constant: Callable[[Any, Values], Any] | None = None
-    log_survival: Callable[[Any, Values], Any] | None = None  # allows censoring
-    log_partial: Callable[[Any, Values], Any] | None = None  # allows compositions with gaps
-    log_hazard: Callable[[Values], Any] | None = None  # up to a constant; allows hazard ratios
-    random: Callable[[np.random.Generator, Values], Array] | None = None
-    derived: Callable[[Values], Mapping[str, Any]] | None = None  # further reported quantities
+    log_constant: Callable[[Tensor, Given], Tensor] | None = None
+    log_survival: Callable[[Tensor, Given], Tensor] | None = None  # allows censoring
+    log_partial: Callable[[Tensor, Given], Tensor] | None = None  # allows compositions with gaps
+    log_hazard: Callable[[Given], Numbers] | None = None  # up to a constant; allows hazard ratios
+    random: Callable[[np.random.Generator, Given], Array] | None = None
+    derived: Callable[[Given], Mapping[str, Numbers]] | None = None  # further reported quantities
     # For a composition: the expected log parts, if they are not those of the mean that η gives;
-    expected_logs: Callable[[Values], Array] | None = None
+    expected_logs: Callable[[Given], Array] | None = None
     # and where that mean is geometric, log parts' residuals from (parts, nodes) standard normals.
-    residuals: Callable[[Values, Array], Array] | None = None
+    residuals: Callable[[Given, Array], Array] | None = None
     freeze: Callable[[Response, Outcome], Response] | None = None
     mean_name: str = ""  # what the expected value is, if not plainly the outcome's mean
     link_name: str = ""  # and what the linear predictor is
-    exp_eta_name: str = ""  # and its exponential
     is_normal: bool = False  # group effects can then be integrated out
+    exp_eta_name: str = ""  # what the exponential of the linear predictor is
+    # New outcomes in PyMC, with rows first, where no `distribution` has their density.
+    simulator: Callable[[Given], Tensor] | None = None
+    models_logs: bool = False  # whether η is the mean of the outcome's log
+    has_zero_mass: bool = False  # whether zero has a probability, and other values a density
+    # Under a log link: the variance over the squared mean, apart from a count's 1 / mean.
+    overdispersion: Callable[[Given], Array | float] | None = None
+    # For a composition of independent gamma variables: their power, log scales and shapes.
+    gamma_form: Callable[[Given], tuple[Array, Array, Array]] | None = None
+    # Parameters that mean something else in another sample. Its times then need a follow-up.
+    sample_specific: tuple[str, ...] = ()
+    other_forms: tuple["Family", ...] = ()  # taken when a prior names a parameter of theirs
+    description: str = ""  # for a report's methods, if its name and link do not say enough
+    source: str = ""  # what to cite
+
+    @property
+    def has_baseline(self) -> bool:
+        """Whether it has a baseline hazard that is shaped by the sample's times."""
+        return bool(self.sample_specific)
+
+    def form_with(self, names: Collection[str]) -> "Family":
+        """The form that has any of these parameters that this one lacks."""
+        lacking = set(names) - {parameter.name for parameter in self.parameters}
+        fitting = (f for f in self.other_forms if any(p.name in lacking for p in f.parameters))
+        return next(fitting, self)
 
     @property
     def is_vector(self) -> bool:
@@ -141,8 +136,12 @@ class Family:
             return np.dtype(self.distribution(p).dtype).kind in "iub"
 
     def values(
-        self, link: Link, response: Response, etas: Mapping[str, Any], others: Mapping[str, Any]
-    ) -> Values:
+        self,
+        link: Link,
+        response: Response,
+        etas: Mapping[str, Numbers],
+        others: Mapping[str, Numbers],
+    ) -> Given:
         """`p`, from linear predictors of shape (outcomes, draws, rows) and the other values."""
         eta = etas[self.parent] if self.is_vector else etas[self.parent][0]
         with np.errstate(over="ignore"):
@@ -152,7 +151,7 @@ class Family:
             linked[self.parent] = link.inverse(eta)
         return SimpleNamespace(**others, **linked, eta=eta, link=link, response=response)
 
-    def expected(self, p: Values) -> Array:
+    def expected(self, p: Given) -> Array:
         """The expected outcome, (components, draws, rows)."""
         mean = getattr(p, self.parent) if self.mean is None else self.mean(p)
         return mean if mean.ndim == 3 else mean[None]
@@ -163,14 +162,14 @@ class Family:
             return response.composition.parts
         return response.categories if self.outcome in ("ordinal", "nominal") else response.labels
 
-    def logp(self, y: Any, p: Values) -> Any:
+    def logp(self, y: Tensor, p: Given) -> Tensor:
         """The log-density graph, (draws, rows), apart from any `log_constant`."""
         if self.log_density is not None:
             return self.log_density(y, p)
         assert self.distribution is not None
         return pm.logp(self.distribution(p), y)
 
-    def draw(self, rng: np.random.Generator, p: Values) -> Array:
+    def draw(self, rng: np.random.Generator, p: Given) -> Array:
         """New outcomes, (components, draws, rows)."""
         if self.random is not None:
             values = self.random(rng, p)
@@ -188,7 +187,7 @@ class Family:
         return np.asarray(values if values.ndim == 3 else values[None], dtype=float)
 
 
-def sampled(variable: Any, rng: np.random.Generator) -> Array:
+def sampled(variable: Tensor, rng: np.random.Generator) -> Array:
     """One draw of a PyMC variable, by NumPy's generators, with nothing compiled."""
     with building_graphs():
         function = pm.compile(

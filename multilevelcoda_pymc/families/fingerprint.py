@@ -3,11 +3,11 @@
 import numpy as np
 import pytensor.tensor as pt
 
+from multilevelcoda_pymc.columns.response import Response
 from multilevelcoda_pymc.families.family import Family
 from multilevelcoda_pymc.families.links import LINKS
 from multilevelcoda_pymc.families.registry import is_built_in
-from multilevelcoda_pymc.families.strata import log_likelihood
-from multilevelcoda_pymc.formula.design import Response
+from multilevelcoda_pymc.families.row_kinds import log_likelihood
 from multilevelcoda_pymc.graphs import building_graphs
 
 

@@ -2,25 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from scipy import special
 
-
-def namespace(x: Any) -> Any:
-    """PyTensor for a tensor, NumPy for anything else."""
-    return pt if isinstance(x, pt.TensorVariable) else np
+from multilevelcoda_pymc.graphs import Numbers, namespace, special_functions
 
 
-def special_functions(x: Any) -> Any:
-    """The module that has `erfc` and `gammaln` for `x`."""
-    return pt if isinstance(x, pt.TensorVariable) else special
-
-
-def digamma(x: Any) -> Any:
-    """ψ(x) to 1e-13. PyTensor's own has a derivative that Numba cannot compile."""
+def digamma(x: Numbers) -> Numbers:
+    """ψ(x) to 1e-13. Unlike PyTensor's own, it has a derivative in plain arithmetic."""
     if namespace(x) is np:
         return special.psi(x)
     shifted = x + 10
@@ -34,20 +25,32 @@ class Link:
     """`forward` takes a parameter to the linear predictor's scale, and `inverse` back."""
 
     name: str
-    forward: Callable[[Any], Any]
-    inverse: Callable[[Any], Any]
+    forward: Callable[[Numbers], Numbers]
+    inverse: Callable[[Numbers], Numbers]
+
+    def __reduce__(self) -> tuple[Callable[[str], "Link"], tuple[str]]:
+        return _named, (self.name,)  # Other processes have their own.
 
 
-def log_softmax(x: Any) -> Any:
+def _named(name: str) -> Link:
+    return LINKS[name]
+
+
+def log_softmax(x: Numbers) -> Numbers:
     """Over the first axis."""
     if namespace(x) is pt:
         return pt.special.log_softmax(x, axis=0)
     return special.log_softmax(x, axis=0)
 
 
-def with_reference(eta: Any) -> Any:
+def with_reference(eta: Numbers) -> Numbers:
     """The predictors of all categories, the first of which is fixed at zero."""
     return namespace(eta).concatenate([namespace(eta).zeros_like(eta[:1]), eta], axis=0)
+
+
+def _expit(eta: Numbers) -> Numbers:
+    """SciPy's is slower, and PyTensor's has a gradient that is finite everywhere."""
+    return pt.sigmoid(eta) if namespace(eta) is pt else 1 / (1 + np.exp(-eta))
 
 
 LINKS = {
@@ -56,7 +59,7 @@ LINKS = {
         Link("identity", lambda mu: mu, lambda eta: eta),
         Link("log", np.log, lambda eta: namespace(eta).exp(eta)),
         Link("inverse", np.reciprocal, lambda eta: 1 / eta),
-        Link("logit", special.logit, lambda eta: 1 / (1 + namespace(eta).exp(-eta))),
+        Link("logit", special.logit, _expit),
         Link("probit", special.ndtri, lambda eta: special_functions(eta).erfc(-eta / 2**0.5) / 2),
         Link(
             "cloglog",

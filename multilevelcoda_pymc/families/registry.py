@@ -1,10 +1,13 @@
 """Finding a family by name, and checking that it suits the outcome."""
 
-from collections.abc import Collection
+import copyreg
+from collections.abc import Callable
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
 
+from multilevelcoda_pymc.columns.response import Outcome, Response
 from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.errors import DataError, Error, FormulaError, check_choice, listing
 from multilevelcoda_pymc.families.categories import CATEGORICAL, CUMULATIVE
@@ -20,8 +23,6 @@ from multilevelcoda_pymc.families.multivariate import (
     SGB_FAMILY,
     SGB_GIVEN_A,
 )
-from multilevelcoda_pymc.formula.design import Response
-from multilevelcoda_pymc.formula.response import Outcome
 
 _NAMED = (*CONTINUOUS, *COUNTS, CUMULATIVE, CATEGORICAL, COX, DIRICHLET, SGB_FAMILY)
 _VARIANTS = (MULTIVARIATE_NORMAL, LOGISTIC_NORMAL, SGB_GIVEN_A)
@@ -60,18 +61,21 @@ def find_family(family: str | Family) -> Family:
     return (_BUILT_IN | _REGISTERED)[family]
 
 
-def portable(family: str | Family) -> str | Family:
-    """What another process needs to find this family: a built-in one's name, or the record."""
-    record = family if isinstance(family, Family) else find_family(family)
-    return record.name if is_built_in(record) else record
+def _for_another_process(family: Family) -> tuple[Callable[..., Family], tuple[object, ...]]:
+    """A built-in family is sent by its name, and a user's as it is."""
+    if is_built_in(family):
+        return find_family, (family.name,)
+    return Family, tuple(getattr(family, field.name) for field in fields(family))
 
 
-def variant(family: Family, response: Response, priors: Collection[str]) -> Family:
-    """The form of the family that this left-hand side and these priors call for."""
+copyreg.pickle(Family, _for_another_process)
+
+
+def variant(family: Family, response: Response) -> Family:
+    """The form of the family that this left-hand side calls for."""
     if family.name == "gaussian" and response.labels:
         family = LOGISTIC_NORMAL if response.composition else MULTIVARIATE_NORMAL
-    if family is SGB_FAMILY and "a" in priors:
-        family = SGB_GIVEN_A
+
     name = f"The {family.name} family"
     if family.outcome == "composition" and not response.composition:
         raise FormulaError(f"{name} is for compositions. Write 'ilr ~ …' on mc.complr's result.")

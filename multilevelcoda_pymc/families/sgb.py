@@ -4,10 +4,9 @@ With independent G_k ~ Gamma(p_k), the composition softmax(log b + log G / a) is
 The kernels have the parts on the first axis; `SGB` has them on the last, as PyMC does.
 """
 
-from typing import Any
-
 import numpy as np
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.multivariate import SimplexContinuous
 from pymc.distributions.shape_utils import rv_size_is_none
@@ -17,19 +16,22 @@ from scipy import special
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import Error
+from multilevelcoda_pymc.graphs import Numbers
 from multilevelcoda_pymc.simplex.operations import checked_finite, close_logs
 
 _HALF_LOG_2PI = np.log(2 * np.pi) / 2
 
 
-def _stirling_error(x: Any) -> Any:
+def _stirling_error(x: Numbers) -> Numbers:
     small, large = pt.minimum(x, 30.0), pt.maximum(x, 30.0)
     exact = pt.gammaln(small) - (small - 0.5) * pt.log(small) + small - _HALF_LOG_2PI
     series = 1 / (12 * large) - 1 / (360 * large**3) + 1 / (1260 * large**5)
     return pt.switch(x < 30, exact, series)
 
 
-def log_ratio_density(log_u: Any, a: Any, log_b: Any, p: Any, observed: Any = None) -> Any:
+def log_ratio_density(
+    log_u: Numbers, a: Numbers, log_b: Numbers, p: Numbers, observed: Numbers | None = None
+) -> Numbers:
     """The log-density of the alr coordinates, of the `observed` (0/1) parts alone if given.
 
     It is written around the mode, so it keeps its digits when p is huge.
@@ -43,7 +45,7 @@ def log_ratio_density(log_u: Any, a: Any, log_b: Any, p: Any, observed: Any = No
     shift = zero_grad(pt.maximum((d + log_weights).max(0) - 30, 0))
     excess = shift + pt.log1p((weights * (pt.expm1(d - shift) - d + shift)).sum(0) - shift)
 
-    def normaliser(shape: Any) -> Any:
+    def normaliser(shape: Numbers) -> Numbers:
         return pt.log(a) + pt.log(shape) / 2 - _HALF_LOG_2PI - _stirling_error(shape)
 
     return (normaliser(p) * observed).sum(0) - normaliser(total) - total * excess
@@ -76,7 +78,9 @@ class _SGBRV(RandomVariable):
     _print_name = ("SGB", "\\operatorname{SGB}")
 
     @classmethod
-    def rng_fn(cls, rng: np.random.Generator, a: Array, b: Array, p: Array, size: Any) -> Array:
+    def rng_fn(
+        cls, rng: np.random.Generator, a: Array, b: Array, p: Array, size: tuple[int, ...] | None
+    ) -> Array:
         a = np.asarray(a)[..., None]
         shape = np.broadcast_shapes(a.shape, b.shape, p.shape)
         shape = shape if size is None else (*size, shape[-1])
@@ -96,11 +100,11 @@ class SGB(SimplexContinuous):
     rv_op = _SGBRV()
 
     @classmethod
-    def dist(cls, a: Any, b: Any, p: Any, **kwargs: Any) -> Any:
+    def dist(cls, a: Numbers, b: Numbers, p: Numbers, **kwargs: object) -> Numbers:
         values = [pt.as_tensor_variable(value).astype("float64") for value in _floats(a, b, p)]
         return super().dist(values, **kwargs)
 
-    def support_point(rv: Any, size: Any, a: Any, b: Any, p: Any) -> Any:
+    def support_point(rv: Numbers, size: Numbers, a: Numbers, b: Numbers, p: Numbers) -> Numbers:
         mode = pt.special.softmax(pt.log(b) + pt.log(p) / a[..., None], axis=-1)
         return (
             mode
@@ -108,7 +112,7 @@ class SGB(SimplexContinuous):
             else pt.full(pt.concatenate([size, mode.shape[-1:]]), mode)
         )
 
-    def logp(value: Any, a: Any, b: Any, p: Any) -> Any:
+    def logp(value: Numbers, a: Numbers, b: Numbers, p: Numbers) -> Numbers:
         inside = (value > 0).all(-1) & pt.isclose(value.sum(-1), 1)
         arrays = pt.broadcast_arrays(pt.log(value), a[..., None], pt.log(b), p)
         log_u, overall, log_b, shapes = (pt.moveaxis(x, -1, 0) for x in arrays)
@@ -118,19 +122,19 @@ class SGB(SimplexContinuous):
         )
 
     @staticmethod
-    def aitchison_mean(a: Any, b: Any, p: Any) -> Array:
+    def aitchison_mean(a: ArrayLike, b: ArrayLike, p: ArrayLike) -> Array:
         """The closed exponential of the expected log parts: softmax(log b + ψ(p) / a)."""
         a, b, p = _checked(a, b, p)
         return close_logs(np.log(b) + special.psi(p) / a)
 
     @staticmethod
-    def aitchison_mode(a: Any, b: Any, p: Any) -> Array:
+    def aitchison_mode(a: ArrayLike, b: ArrayLike, p: ArrayLike) -> Array:
         """The mode of the log-ratios' density: softmax(log b + log p / a)."""
         a, b, p = _checked(a, b, p)
         return close_logs(np.log(b) + np.log(p) / a)
 
     @staticmethod
-    def impute(u: Any, a: Any, b: Any, p: Any) -> Array:
+    def impute(u: ArrayLike, a: ArrayLike, b: ArrayLike, p: ArrayLike) -> Array:
         """Shares whose NaN parts are set to their Aitchison mean given the observed ratios."""
         a, b, p = _checked(a, b, p)
         shares = np.asarray(u, dtype=float)
@@ -140,7 +144,7 @@ class SGB(SimplexContinuous):
         return np.moveaxis(completed(u, a, np.log(b), p), 0, -1)
 
     @staticmethod
-    def ratio_moment(a: Any, b: Any, p: Any, powers: Any) -> Array:
+    def ratio_moment(a: ArrayLike, b: ArrayLike, p: ArrayLike, powers: ArrayLike) -> Array:
         """E Π U_k^powers_k for powers that sum to zero; infinite unless every power > −a·p."""
         a, b, p = _checked(a, b, p)
         t = checked_finite(powers, "powers")
@@ -150,12 +154,12 @@ class SGB(SimplexContinuous):
         return np.where((p + t / a > 0).all(-1), np.exp(logs.sum(-1)), np.inf)
 
 
-def _floats(*values: Any) -> list[Any]:
+def _floats(*values: Numbers) -> list[Numbers]:
     # PyTensor would store plain Python numbers in single precision where they fit.
     return [v if isinstance(v, pt.TensorVariable) else np.asarray(v, dtype=float) for v in values]
 
 
-def _checked(a: Any, b: Any, p: Any) -> tuple[Array, Array, Array]:
+def _checked(a: ArrayLike, b: ArrayLike, p: ArrayLike) -> tuple[Array, Array, Array]:
     a, b, p = (checked_finite(value, "parameters") for value in (a, b, p))
     if min(a.min(), b.min(), p.min()) <= 0 or b.shape[-1:] != p.shape[-1:] or p.ndim == 0:
         raise Error("SGB needs a > 0, and a positive b and p for each part.")

@@ -1,1 +1,1 @@
-"""From formula text to a frozen, JSON-able design."""
+"""From formula text to a syntax tree. It knows no data."""

@@ -4,8 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import msgspec
-
 from multilevelcoda_pymc.errors import FormulaError
 
 MAX_LENGTH = 20_000
@@ -13,7 +11,7 @@ MAX_DEPTH = 40
 
 _NAME = r"[^\W\d][\w.]*"
 _TOKEN = re.compile(
-    rf"""(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)|(?P<name>{_NAME})|(?P<quoted>`[^`]+`)
+    rf"""(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)|(?P<name>{_NAME})|(?P<quoted>`(?:[^`]|``)*`)
     |(?P<string>"[^"]*"|'[^']*')|(?P<symbol>\|\||\*\*|[<>=!]=|\S)""",
     re.VERBOSE,
 )
@@ -23,16 +21,37 @@ _BINDING |= {"+": 4, "-": 4, "*": 5, "/": 5, ":": 6, "**": 8, "^": 8}
 _NEGATION = 7
 
 
-class Node(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A piece of a formula.
+class Node:
+    """A piece of a formula. Its text says all there is to it, and is what a saved fit holds.
 
     `kind` is name, number, string, call, keyword, list, index, paren, negate, sum or operator.
     """
 
-    kind: str
-    text: str = ""
-    args: tuple["Node", ...] = ()
-    start: int = 0
+    __slots__ = ("args", "kind", "start", "text")
+    __match_args__ = ("kind", "text", "args")
+
+    def __init__(
+        self, kind: str, text: str = "", args: tuple["Node", ...] = (), start: int = 0
+    ) -> None:
+        self.kind = kind
+        self.text = text
+        self.args = args
+        self.start = start
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+    def with_text(self, text: str) -> "Node":
+        return Node(self.kind, text, self.args, self.start)
+
+    def with_args(self, *args: "Node") -> "Node":
+        return Node(self.kind, self.text, args, self.start)
 
     def __str__(self) -> str:
         args = [str(arg) for arg in self.args]
@@ -40,7 +59,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
             case "name":
                 return quoted(self.text)
             case "string":
-                return repr(self.text)
+                return f'"{self.text}"' if "'" in self.text else f"'{self.text}'"
             case "call" | "paren":
                 return f"{self.text}({', '.join(args)})"
             case "list":
@@ -74,8 +93,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def rewritten(self, change: Callable[["Node"], "Node"]) -> "Node":
         """The tree with `change` applied to every node, from the leaves up."""
-        args = tuple(arg.rewritten(change) for arg in self.args)
-        return change(msgspec.structs.replace(self, args=args))
+        return change(self.with_args(*(arg.rewritten(change) for arg in self.args)))
 
     def calls(self, *functions: str) -> bool:
         return self.kind == "call" and self.text in functions
@@ -107,7 +125,15 @@ class MisplacedError(FormulaError):
 
 def quoted(name: str) -> str:
     """A column name as a formula must spell it."""
-    return name if re.fullmatch(_NAME, name) else f"`{name}`"
+    is_word = re.fullmatch(_NAME, name) and name not in ("True", "False")
+    return name if is_word else f"`{name.replace('`', '``')}`"
+
+
+def whole_number(node: Node, minimum: int, maximum: int) -> int:
+    """A literal argument such as a degree."""
+    if node.kind != "number" or not node.text.isdigit() or not minimum <= int(node.text) <= maximum:
+        raise MisplacedError(node.start, f"Give a whole number from {minimum} to {maximum} here.")
+    return int(node.text)
 
 
 def parse(formula: str) -> list[tuple[Node, Node]]:
@@ -121,10 +147,10 @@ def main_formula_end(formula: str) -> int:
     return next(ends, len(formula))
 
 
-def parse_expression(text: str) -> Node:
+def parse_expression(text: str, extra_depth: int = 0) -> Node:
     """One expression on its own, such as 'Age >= 65'."""
     parser = _Parser(text)
-    node = parser.expression(0, 0)
+    node = parser.expression(0, -extra_depth)
     parser.finish()
     return node
 
@@ -185,7 +211,8 @@ class _Parser:
             is_power = binding > _NEGATION
             right = self.expression(_NEGATION if is_power else binding, depth + 1)
             if symbol.text not in ("+", "-"):
-                node, depth = Node("operator", symbol.text, (node, right), symbol.start), depth + 1
+                node = Node("operator", symbol.text, (node, right), symbol.start)
+                depth += 1
                 continue
             if symbol.text == "-":
                 right = Node("negate", "", (right,), symbol.start)
@@ -212,7 +239,9 @@ class _Parser:
             return Node("call", text.removeprefix("np."), self.items(")", depth), start)
         if kind == "string" or text in ("True", "False"):
             return Node("string", text[1:-1] if kind == "string" else text, (), start)
-        node = Node("number" if kind == "number" else "name", text.strip("`"), (), start)
+        if kind == "quoted":
+            text = text[1:-1].replace("``", "`")
+        node = Node("number" if kind == "number" else "name", text, (), start)
         if node.kind == "name" and self.accept("["):
             level = self.operand(depth + 1)
             self.expect("]")

@@ -1,1 +1,1 @@
-"""From a design to a PyMC graph."""
+"""Equations bound to rows, their unknowns, and the PyMC model made from them."""

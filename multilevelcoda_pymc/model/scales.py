@@ -1,20 +1,21 @@
-"""The outcome's rough size on the link scale, from which default priors are set."""
+"""The outcome's rough size on the link scale, and its worth, from which default priors are set."""
 
 import numpy as np
 
-from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.arrays import Array, triangular_factor
+from multilevelcoda_pymc.columns.response import Outcome
 from multilevelcoda_pymc.errors import DataError
-from multilevelcoda_pymc.families.family import Scale
 from multilevelcoda_pymc.families.links import PROBABILITY_LINKS
 from multilevelcoda_pymc.families.registry import check_variation
-from multilevelcoda_pymc.formula.identification import triangular_factor
-from multilevelcoda_pymc.formula.response import Outcome
-from multilevelcoda_pymc.model.layout import Layout
+from multilevelcoda_pymc.model.equation import Equation
+from multilevelcoda_pymc.priors.specs import Scale
 
 
-def outcome_scales(layout: Layout, outcome: Outcome, x: Array, offset: Array) -> list[Scale]:
+def outcome_scales(equation: Equation, outcome: Outcome, x: Array, offset: Array) -> list[Scale]:
     """One for each outcome. `x` holds the free fixed columns."""
-    family, link, response = layout.family, layout.link, layout.design.response
+    family = equation.family
+    link = equation.link
+    response = equation.response
     check_variation(
         response,
         np.nan_to_num(outcome.y) if not response.composition else family.pilot(outcome, response),
@@ -49,3 +50,18 @@ def outcome_scales(layout: Layout, outcome: Outcome, x: Array, offset: Array) ->
         Scale(mean - shift, spread, spread, max(residual, 1e-10 * spread))
         for mean, spread, residual in zip(means, spreads, residuals, strict=True)
     ]
+
+
+def events(equation: Equation, outcome: Outcome) -> float:
+    """What the data are worth, in events of a binary outcome. A measured value is worth two."""
+    family = equation.family
+    y = outcome.y[0]
+    weights = outcome.weights
+    if family.outcome == "trials" and outcome.trials is not None:
+        return float(min(y @ weights, (outcome.trials - y) @ weights))
+    if family.outcome in ("binary", "ordinal", "nominal"):
+        minority = weights.sum() - np.bincount(y.astype(int), weights).max()
+        return float(minority / len(equation.main.outcomes))
+    if family.is_discrete:
+        return float(np.minimum(np.abs(y), 2) @ weights)
+    return float(2 * weights[outcome.censoring != 1].sum() / (1 + outcome.censoring.any()))

@@ -6,33 +6,32 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.optimize import linprog
 
-from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.formula.identification import triangular_factor
-from multilevelcoda_pymc.model.problem import Problem
+from multilevelcoda_pymc.arrays import Array, triangular_factor
+from multilevelcoda_pymc.model.encoded import EncodedEquation
+from multilevelcoda_pymc.model.model import Model
 
 _FIRST_ROWS = 300
 
 
-def separated_columns(problem: Problem) -> tuple[str, ...]:
+def separated_columns(model: Model) -> tuple[str, ...]:
     """The columns along which some rows are predicted ever better, and none worse."""
-    data = problem.predictors[0]
-    labels = data.free.labels
     found: list[str] = []
-    for signs in _pulls(problem):
-        if len(labels) > 1 and signs.any():
-            x = data.fitted_columns()[: len(labels)]
+    for encoded in model.encoded:
+        labels = encoded.equation.main.linear.free.labels
+        for signs in (signs for signs in _pulls(encoded) if len(labels) > 1 and signs.any()):
+            x = encoded.main.fixed_columns()[: len(labels)]
             direction = _direction(x / np.abs(x).max(1, keepdims=True), signs)
             sizes = np.abs(direction) * x.std(1) / np.abs(x).max(1)
             found += [labels[k] for k in np.flatnonzero(sizes > 1e-3 * sizes.max())]
     return tuple(dict.fromkeys(found))
 
 
-def _pulls(problem: Problem) -> Iterator[Array]:
+def _pulls(encoded: EncodedEquation) -> Iterator[Array]:
     """+1 for a row whose likelihood always rises with η, −1 if it always falls, otherwise 0."""
-    family = problem.layout.family
-    outcome = problem.outcome
+    family = encoded.equation.family
+    outcome = encoded.outcome
     y = outcome.y[0]
-    if problem.layout.link.name == "identity" and family.is_discrete:
+    if encoded.equation.link.name == "identity" and family.is_discrete:
         return
     if family.outcome == "nominal":
         yield from (np.where(y == code, 1.0, -1.0) for code in np.unique(y))

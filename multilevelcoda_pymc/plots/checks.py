@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
 
-from multilevelcoda_pymc.analysis.sgb import GoodnessOfFit
 from multilevelcoda_pymc.arrays import Array, Seed
+from multilevelcoda_pymc.comparison.sgb import GoodnessOfFit
 from multilevelcoda_pymc.errors import Error
-from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.plots.style import Names, colour, legend, wrapped
 from multilevelcoda_pymc.prediction.checks import replications
 from multilevelcoda_pymc.prediction.surface import checked_fit
@@ -24,8 +24,8 @@ def plot_ppc(
     A right-censored outcome is shown as survival curves.
     """
     response, outcome, names = (
-        checked_fit(m).layout.design.response,
-        m.problem.outcome,
+        checked_fit(m).equation.response,
+        m.encoded.outcome,
         Names(labels),
     )
     if outcome.censoring.max() > 1:
@@ -37,7 +37,7 @@ def plot_ppc(
     replicated = (
         replications(m, draws, random_seed)["y"].to_numpy().reshape(-1, len(whole), len(observed))
     )
-    titles = m.layout.family.components(response) if len(observed) > 1 else [response.name]
+    titles = m.equation.family.components(response) if len(observed) > 1 else [response.name]
     figure, axes = wrapped(len(observed))
     for ax, title, values, copies in zip(
         axes, titles, observed[:, whole], replicated[:, whole].transpose(2, 0, 1), strict=True
@@ -53,7 +53,7 @@ def plot_ppc(
                 for copy in copies
             ]
         else:
-            edges = _edges(values, copies, m.layout.family.is_discrete)
+            edges = _edges(values, copies, m.equation.family.is_discrete)
             seen, *heights = (np.histogram(own, edges)[0] for own in (values, *copies))
         for height in heights:
             faint = ax.stairs(

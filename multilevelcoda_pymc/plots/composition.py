@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import chi2
 
-from multilevelcoda_pymc.data.composition import Composition
+from multilevelcoda_pymc.data.composition import Composition, Corners
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.describe import row_groups
 from multilevelcoda_pymc.data.patterns import ZeroPatterns
-from multilevelcoda_pymc.errors import Error
+from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.plots.style import (
     Names,
     colour,
@@ -42,6 +42,28 @@ def ternary_axes(corners: Sequence[str]) -> tuple[Figure, Any]:
     ax.grid(color="0.9", linewidth=0.6)
     ax.set_axisbelow(True)
     return figure, ax
+
+
+def plot_composition(
+    comp: Composition,
+    kind: str,
+    parts: Corners,
+    by: str | None,
+    composition: str | None,
+    labels: Mapping[str, str] | None,
+) -> Figure:
+    check_choice("kind", kind, ("ternary", "bars", "variation", "outliers"))
+    recipe = comp.recipe(composition)
+    names = Names(labels)
+    if (parts is not None and kind != "ternary") or (by and kind not in ("ternary", "bars")):
+        raise Error(f"The {kind} plot cannot use that: parts= is for ternary, by= also for bars.")
+    if kind == "ternary":
+        return plot_ternary(comp, recipe, parts, by, names)
+    if kind == "bars":
+        return plot_mean_bars(comp, recipe, by, names)
+    if kind == "variation":
+        return plot_variation(comp, recipe, names)
+    return plot_outliers(comp.outliers(composition=composition), recipe, names)
 
 
 def plot_ternary(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.plots.style import (
     Names,
     colour,
@@ -20,8 +20,8 @@ from multilevelcoda_pymc.plots.style import (
     wrapped,
 )
 from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.interval_text import UNSUPPORTED_NOTE, is_unsupported
 from multilevelcoda_pymc.prediction.predict import Prediction
-from multilevelcoda_pymc.prediction.tables import UNSUPPORTED_NOTE, is_unsupported
 
 _MOST_INTERVALS = 2000
 

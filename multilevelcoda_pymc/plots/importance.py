@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from multilevelcoda_pymc.analysis.optimum import Optimum
-from multilevelcoda_pymc.analysis.partition import R2Partition
 from multilevelcoda_pymc.arrays import blocks
 from multilevelcoda_pymc.data.frames import column_names
+from multilevelcoda_pymc.effects.optimum import Optimum
 from multilevelcoda_pymc.errors import Error, check_choice
+from multilevelcoda_pymc.importance.partition import R2Partition
 from multilevelcoda_pymc.plots.composition import ternary_axes
 from multilevelcoda_pymc.plots.style import Names, colour, legend, panels, reference_line
 from multilevelcoda_pymc.simplex import basis, pivot_partition

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from multilevelcoda_pymc.analysis.marginal_means import MarginalMeans
+from multilevelcoda_pymc.effects.marginal_means import MarginalMeans
 from multilevelcoda_pymc.plots.forest import plot_estimates
 from multilevelcoda_pymc.plots.style import Names, colour, dashes, legend, marker, wrapped
 

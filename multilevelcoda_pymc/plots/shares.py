@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from multilevelcoda_pymc.analysis.effects import ResponseAt
-from multilevelcoda_pymc.analysis.shares import shares_of
+from multilevelcoda_pymc.effects.moves import ResponseAt
+from multilevelcoda_pymc.effects.share_effects import shares_of
 from multilevelcoda_pymc.errors import check_choice
-from multilevelcoda_pymc.inference.fitted import Fit
-from multilevelcoda_pymc.inference.summary import describe
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.fitting.summary import describe
 from multilevelcoda_pymc.plots.style import Names, colour, wrapped
 from multilevelcoda_pymc.prediction.predict import expected_name
 from multilevelcoda_pymc.prediction.surface import surface_of

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from multilevelcoda_pymc.analysis.substitution import REMAINING, Substitution
+from multilevelcoda_pymc.effects.substitution import REMAINING, Substitution
 from multilevelcoda_pymc.errors import check_choice
 from multilevelcoda_pymc.plots.style import (
     Names,
@@ -20,7 +20,7 @@ from multilevelcoda_pymc.plots.style import (
     panels,
     reference_line,
 )
-from multilevelcoda_pymc.prediction.tables import UNSUPPORTED_NOTE, is_unsupported
+from multilevelcoda_pymc.prediction.interval_text import UNSUPPORTED_NOTE, is_unsupported
 
 _UNITS = {1440.0: "minutes", 24.0: "hours", 100.0: "percentage points", 1.0: "share of the total"}
 

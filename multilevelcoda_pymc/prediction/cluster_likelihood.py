@@ -7,10 +7,10 @@ import numpy as np
 from multilevelcoda_pymc.arrays import BLOCK_VALUES, Array, is_constant_within, threaded
 from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.errors import Error
-from multilevelcoda_pymc.formula.surveys import level_weights
-from multilevelcoda_pymc.inference.fitted import Fit
-from multilevelcoda_pymc.inference.likelihood import Likelihood
-from multilevelcoda_pymc.model.layout import Block
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.model.encoded import Block
+from multilevelcoda_pymc.model.likelihood import Likelihood
+from multilevelcoda_pymc.model.surveys import level_weights
 from multilevelcoda_pymc.prediction.measures import predictor_draws
 from multilevelcoda_pymc.prediction.rows import RowEvaluator
 from multilevelcoda_pymc.prediction.surface import surface_of
@@ -22,26 +22,26 @@ type _Sum = Callable[[list[Array], Array], Array]
 
 def cluster_log_likelihood(m: Fit, ids: tuple[str, ...]) -> Iterator[tuple[Array, Array]]:
     """Blocks of cluster positions with their (draws, clusters) log-likelihoods."""
-    problem = m.problem
+    encoded = m.encoded
     surface = surface_of(m, m.unadjusted)
     members = clusters(m.data, ids)
-    evaluator = RowEvaluator(m.layout.design, surface, m.data, 0)
-    likelihood = Likelihood(m.layout, problem.outcome)
-    codes = {
-        block: problem.predictors[block.predictor].clusters[block.grouping].codes
-        for block in m.layout.blocks
-        if block.grouping is not None
-    }
-    own = [block for block in codes if is_constant_within(members.codes, codes[block])]
-    if len(own) > 1 or any(codes[block].max() != members.codes.max() for block in own):
+    evaluator = RowEvaluator(m.equation, surface, m.data, 0)
+    likelihood = Likelihood(m.equation, encoded.outcome)
+    own = [
+        (block, index, position)
+        for index, predictor in enumerate(encoded.predictors)
+        for position, block in enumerate(predictor.groups)
+        if is_constant_within(members.codes, block.codes)
+    ]
+    if len(own) > 1 or any(block.codes.max() != members.codes.max() for block, *_ in own):
         raise Error(
             f"Other group effects lie within {':'.join(ids)}, so LOO cannot leave it out. Use "
             "mc.kfold with the same by=."
         )
     order = np.argsort(members.codes, kind="stable")
     ends = np.cumsum(np.bincount(members.codes))
-    counts = level_weights(m.layout.design, m.data, members, problem.outcome.weights)
-    weights = problem.outcome.weights / counts[members.codes]
+    counts = level_weights(m.design, m.data, members, encoded.outcome.weights)
+    weights = encoded.outcome.weights / counts[members.codes]
 
     def summed(etas: list[Array], rows: Array) -> Array:
         return likelihood(etas, surface.parameters, rows) @ weights[rows]
@@ -51,23 +51,27 @@ def cluster_log_likelihood(m: Fit, ids: tuple[str, ...]) -> Iterator[tuple[Array
         pieces = np.array_split(rows, int(np.ceil(len(rows) * surface.count / BLOCK_VALUES)))
         if not own:
             return np.sum([summed(evaluator.etas(piece), piece) for piece in pieces], axis=0)
-        return _integral(evaluator, summed, pieces, own[0], problem.is_quadratic)
+        return _integral(evaluator, summed, pieces, own[0], encoded.is_quadratic)
 
     for cluster, values in enumerate(threaded(work, range(len(ends)))):
         yield np.array([cluster]), counts[cluster] * values[:, None]
 
 
 def _integral(
-    evaluator: RowEvaluator, summed: _Sum, pieces: list[Array], block: Block, is_quadratic: bool
+    evaluator: RowEvaluator,
+    summed: _Sum,
+    pieces: list[Array],
+    place: tuple[Block, int, int],
+    is_quadratic: bool,
 ) -> Array:
-    index = block.predictor
-    position = block.grouping or 0
-    size = block.size
+    """`place` has the block, its predictor, and its position among that one's groups."""
+    block, index, position = place
+    size = block.term.size
     predictor = evaluator.surface.predictors[index]
-    factor = block.to_fitted @ predictor.groups[position].factor[..., :size]
+    factor = block.term.to_fitted @ predictor.groups[position].factor[..., :size]
     effects = evaluator.effects(index, pieces[0][:1])[position]
     assert effects is not None
-    drawn = effects[..., 0] @ block.to_fitted.T
+    drawn = effects[..., 0] @ block.term.to_fitted.T
     # The nodes follow each draw's conditional posterior. The data's information is what the
     # curvature of the log-likelihood gives, found by differences around the drawn effects.
     spread = drawn.std(0)
@@ -78,7 +82,7 @@ def _integral(
         for rows in pieces:
             etas, matrices = evaluator.etas(rows), evaluator.matrices[index].take(rows)
             only = matrices.only_groups()
-            for node, shift in enumerate(shifts @ block.to_reported.T):
+            for node, shift in enumerate(shifts @ block.term.to_reported.T):
                 moved = [shift[..., None] if k == position else None for k in range(len(only.z))]
                 eta = etas[index] + predictor_draws(predictor.coefficients[..., :0], only, moved)
                 total[node] += summed([*etas[:index], eta, *etas[index + 1 :]], rows)

@@ -7,8 +7,7 @@ from functools import reduce
 import numpy as np
 
 from multilevelcoda_pymc.arrays import Array, blocks, threaded
-from multilevelcoda_pymc.formula.design import stacked
-from multilevelcoda_pymc.formula.matrices import Matrices
+from multilevelcoda_pymc.model.matrices import Matrices, stacked
 from multilevelcoda_pymc.prediction.grids import Grid
 from multilevelcoda_pymc.prediction.measures import Measure, integrated, predictor_draws
 from multilevelcoda_pymc.prediction.surface import PredictorDraws, Surface

@@ -11,10 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from multilevelcoda_pymc.arrays import Array, blocks, threaded
+from multilevelcoda_pymc.attached import attached
 from multilevelcoda_pymc.errors import Error, listing
-from multilevelcoda_pymc.inference.posterior import SAMPLE
-from multilevelcoda_pymc.inference.summary import describe
-from multilevelcoda_pymc.prediction.tables import interval_text
+from multilevelcoda_pymc.fitting.summary import describe
+from multilevelcoda_pymc.model.variables import SAMPLE
+from multilevelcoda_pymc.prediction.interval_text import interval_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,9 +67,7 @@ class Estimates:
 
     def plot(self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None) -> "Figure":
         """A forest plot. `labels` renames parts, levels or the outcome."""
-        from multilevelcoda_pymc.plots.forest import plot_estimates
-
-        return plot_estimates(self, ci_prob, labels)
+        return attached("Estimates.plot")(self, ci_prob, labels)
 
     def __repr__(self) -> str:
         table = self.summary().to_string(index=False, max_rows=50, float_format="{:.4g}".format)

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, first_rows
+from multilevelcoda_pymc.columns.response import Response
+from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import (
     cluster_ids,
@@ -20,8 +22,6 @@ from multilevelcoda_pymc.data.frames import (
     level_label,
 )
 from multilevelcoda_pymc.errors import Error, check_choice, nearest
-from multilevelcoda_pymc.formula.design import Response
-from multilevelcoda_pymc.formula.variables import columns_of
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.simplex.operations import checked_finite
 

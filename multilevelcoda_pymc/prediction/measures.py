@@ -7,8 +7,7 @@ import numpy as np
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import check_choice
-from multilevelcoda_pymc.formula.matrices import Matrices
-from multilevelcoda_pymc.model.predictor import linear_predictor
+from multilevelcoda_pymc.model.matrices import Matrices, linear_predictor
 from multilevelcoda_pymc.prediction.surface import PredictorDraws, Surface
 from multilevelcoda_pymc.quadrature import normal_nodes
 

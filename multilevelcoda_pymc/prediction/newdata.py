@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, first_rows
+from multilevelcoda_pymc.columns.expressions import level_codes
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import (
@@ -18,7 +19,6 @@ from multilevelcoda_pymc.data.frames import (
     refuse_rows,
 )
 from multilevelcoda_pymc.data.parts import positive_parts
-from multilevelcoda_pymc.formula.encodings import level_codes
 from multilevelcoda_pymc.formula.syntax import Node
 from multilevelcoda_pymc.prediction.grids import used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface
@@ -37,8 +37,8 @@ def model_rows(surface: Surface, newdata: Any, also: set[str]) -> pd.DataFrame:
         for name in ids[: last + 1]:
             column(frame, name)
     for recipe in surface.compositions:
-        if recipe.total_column in surface.variables and recipe.total_column not in frame:
-            frame[recipe.total_column] = recipe.raw_totals(frame)
+        if recipe.total_column in surface.variables:
+            recipe.add_raw_totals(frame)
     for recipe in used_compositions(surface):
         # An earlier day is split around the same cluster means as the present one.
         sources = (r for r in surface.compositions if recipe.is_shift_of(r))

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from multilevelcoda_pymc.arrays import Array, Seed, generator, threaded
+from multilevelcoda_pymc.arrays import Array, Seed, new_seed, threaded
+from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.columns.expressions import numeric
+from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.errors import check_choice
-from multilevelcoda_pymc.formula.expressions import numeric
-from multilevelcoda_pymc.formula.variables import columns_of
-from multilevelcoda_pymc.inference.fitted import Fit
-from multilevelcoda_pymc.inference.summary import describe
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.fitting.summary import describe
 from multilevelcoda_pymc.prediction.components import Regrouping, shared, summed
 from multilevelcoda_pymc.prediction.estimates import check_size, crossed, labelled_draws
 from multilevelcoda_pymc.prediction.measures import integrated, measure_of
@@ -84,9 +85,7 @@ class Prediction:
 
     def plot(self, ci_prob: float = 0.95) -> "Figure":
         """The rows' intervals, in order of their means."""
-        from multilevelcoda_pymc.plots.forest import plot_predictions
-
-        return plot_predictions(self, ci_prob)
+        return attached("Prediction.plot")(self, ci_prob)
 
     def __repr__(self) -> str:
         count = len(self.index)
@@ -126,8 +125,8 @@ def predict(
         if newdata is None
         else model_rows(model, newdata, {n.text for n in counts.names()} if counts else set())
     )
-    seed = int(generator(random_seed).integers(2**62))
-    evaluator = RowEvaluator(m.layout.design, model, frame, seed, group_effects == "fitted")
+    seed = new_seed(random_seed)
+    evaluator = RowEvaluator(m.equation, model, frame, seed, group_effects == "fitted")
     measure = measure_of(model, "link" if kind == "linear" else "response")
     trials = np.broadcast_to(numeric(counts, columns_of(frame)), len(frame)) if counts else None
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, blocks
 from multilevelcoda_pymc.data.frames import clusters
-from multilevelcoda_pymc.formula.design import Design
-from multilevelcoda_pymc.formula.matrices import Matrices, matrices
+from multilevelcoda_pymc.model.equation import Equation
+from multilevelcoda_pymc.model.matrices import Matrices, matrices
 from multilevelcoda_pymc.prediction.measures import predictor_draws
 from multilevelcoda_pymc.prediction.surface import GroupDraws, Surface
 
@@ -26,14 +26,14 @@ class RowEvaluator:
 
     def __init__(
         self,
-        design: Design,
+        equation: Equation,
         surface: Surface,
         frame: pd.DataFrame,
         seed: int,
         with_groups: bool = True,
     ) -> None:
         self.surface, self.size, self.seed = surface, len(frame), seed
-        self.matrices = [matrices(predictor, frame) for predictor in design.predictors]
+        self.matrices = [matrices(predictor, frame) for predictor in equation.predictors]
         self._members: list[list[_Membership | None]] = []
         for predictor in surface.predictors:
             present = [with_groups and set(group.ids) <= set(frame) for group in predictor.groups]

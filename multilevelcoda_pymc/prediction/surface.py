@@ -3,22 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.columns.expressions import Columns
+from multilevelcoda_pymc.columns.response import Response, read_weights
+from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.errors import Error
-from multilevelcoda_pymc.families.family import Family, Values
+from multilevelcoda_pymc.families.family import Family, Given
 from multilevelcoda_pymc.families.links import Link
-from multilevelcoda_pymc.formula.design import Encoded, Response
-from multilevelcoda_pymc.formula.encodings import Shares
-from multilevelcoda_pymc.formula.expressions import Columns
-from multilevelcoda_pymc.formula.response import read_weights
-from multilevelcoda_pymc.formula.variables import columns_of
-from multilevelcoda_pymc.inference.fitted import Fit
-from multilevelcoda_pymc.inference.posterior import Draws
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.model.draws import Draws
+from multilevelcoda_pymc.terms.shares import Shares
+from multilevelcoda_pymc.terms.term import Encoded
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class GroupDraws:
     """One grouping's effects, ordered outcome by outcome."""
 
     ids: tuple[str, ...]
-    positions: Callable[[Any], Array]  # level labels to positions, -1 for a new level
+    positions: Callable[[pd.Index | Array], Array]  # level labels to positions, -1 for a new level
     effects: Callable[[Array], Array]  # positions to (draws, effects, levels)
     factor: Array  # the root of their covariance, (draws, effects, effects)
 
@@ -79,7 +78,7 @@ class Surface:
     def groupings(self) -> list[tuple[str, ...]]:
         return sorted({group.ids for predictor in self.predictors for group in predictor.groups})
 
-    def values(self, etas: list[Array]) -> Values:
+    def values(self, etas: list[Array]) -> Given:
         """The family's parameters, from each predictor's (outcomes, draws, rows) values."""
         named = {p.parameter: eta for p, eta in zip(self.predictors, etas, strict=True)}
         return self.family.values(self.link, self.response, named, self.parameters)
@@ -93,38 +92,36 @@ def surface_of(m: Fit | Surface, draws: Draws | None = None) -> Surface:
     if isinstance(m, Surface):
         return m
     draws = draws or checked_fit(m).arrays()
-    layout, design = m.layout, m.layout.design
+    design = m.design
+    equation = m.equation
     predictors = [
         PredictorDraws(
             predictor.parameter,
             predictor.outcomes,
             predictor.encode,
-            draws.coefficients[index],
+            coefficients,
             [
                 GroupDraws(
-                    grouping.ids,
-                    partial(draws.level_positions, block),
-                    partial(draws.effects, block),
-                    draws.factor(block),
+                    group.ids,
+                    partial(draws.level_positions, group),
+                    partial(draws.effects, group),
+                    draws.factor(group),
                 )
-                for grouping, block in zip(
-                    predictor.groupings, layout.group_blocks(index), strict=True
-                )
+                for group in predictor.groups
             ],
         )
-        for index, predictor in enumerate(design.predictors)
+        for predictor, coefficients in zip(equation.predictors, draws.coefficients, strict=True)
     ]
-    factors = (f for p in design.predictors for term in p.all_terms() for f in term.factors)
-    shares = {factor.labels: factor for factor in factors if isinstance(factor, Shares)}
+    shares = {factor.labels: factor for factor in design.factors() if isinstance(factor, Shares)}
     return Surface(
         m.data,
         design.compositions,
         tuple(shares.values()),
         design.variables,
         design.factor_variables | {v for v in design.variables if m.data[v].dtype == "category"},
-        design.response,
-        layout.family,
-        layout.link,
+        equation.response,
+        equation.family,
+        equation.link,
         predictors,
         draws.parameters,
         draws.chains,
@@ -132,7 +129,7 @@ def surface_of(m: Fit | Surface, draws: Draws | None = None) -> Surface:
     )
 
 
-def checked_fit(m: Any) -> Fit:
+def checked_fit(m: object) -> Fit:
     """Refuse anything but a `Fit`."""
     if not isinstance(m, Fit):
         raise Error(

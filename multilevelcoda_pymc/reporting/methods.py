@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
+from multilevelcoda_pymc.backends.protocol import ATTACHED
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.grids import used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface
 
@@ -14,10 +15,6 @@ _COMPOSITIONS = (
     "doi:10.1080/00273171.2025.2565598"
 )
 _LEVELS = "Le, Stanford, Dumuid and Wiley (2025). Psychological Methods. doi:10.1037/met0000750"
-_SGB = (
-    "Graf (2020). Regression for compositions based on a generalization of the Dirichlet "
-    "distribution. Statistical Methods & Applications. doi:10.1007/s10260-020-00512-y"
-)
 _SHARES = "Valle, Mintz and Brack (2024). Ecology, e4256. doi:10.1002/ecy.4256"
 _NUTS = "Hoffman and Gelman (2014). The No-U-Turn Sampler. Journal of Machine Learning Research."
 
@@ -40,7 +37,7 @@ def methods(m: Fit, surface: Surface, analyses: Sequence[str]) -> list[str]:
         f"{name} {version(name)}" for name in ("multilevelcoda_pymc", "PyMC", "nutpie", "ArviZ")
     )
     estimates = "posterior means and equal-tailed 95% credible intervals"
-    if m.spec.design.survey:
+    if m.design.survey:
         estimates = "the means and equal-tailed 95% intervals of the adjusted draws"
     sentences = [
         *(_coordinates(surface, recipe) for recipe in recipes),
@@ -51,7 +48,7 @@ def methods(m: Fit, surface: Surface, analyses: Sequence[str]) -> list[str]:
     cited = {
         _COMPOSITIONS: bool(recipes),
         _LEVELS: any(is_split(surface, recipe) for recipe in recipes),
-        _SGB: m.spec.family.startswith("sgb"),
+        surface.family.source: bool(surface.family.source),
         _SHARES: bool(surface.shares),
         _NUTS: True,
     }
@@ -73,12 +70,11 @@ def _coordinates(surface: Surface, recipe: Coordinates) -> str:
 
 def _model(m: Fit, surface: Surface) -> Iterator[str]:
     spec = m.spec
-    settings = spec.settings
+    settings = m.settings
     if surface.shares:
         yield "Covariates that sum to one were given coefficients that sum to zero."
-    family = f"{spec.family.replace('_', ' ')} family, {spec.link} link"
-    if surface.response.knots:
-        family = "proportional hazards, with a cubic M-spline baseline"
+    plain = f"{surface.family.name.replace('_', ' ')} family, {surface.link.name} link"
+    family = surface.family.description or plain
     subset = f" with {spec.subset}" if spec.subset else ""
     yield (
         f"We fitted the Bayesian model {m.formula} ({family}) to {len(m.data):,} rows{subset}, "
@@ -88,14 +84,18 @@ def _model(m: Fit, surface: Surface) -> Iterator[str]:
         kind = "frequency" if surface.response.frequency_weights else "survey"
         yield f"Rows had the {kind} weights {surface.response.weights}."
     each = ""
-    if spec.imputations > 1:
-        each = f" for each of {spec.imputations} imputations, which were pooled"
+    if m.imputations > 1:
+        each = f" for each of {m.imputations} imputations, which were pooled"
 
-    yield (
-        f"The posterior was sampled by the No-U-Turn Sampler, with {settings.chains} chains of "
-        f"{settings.draws:,} draws after {settings.tune:,} of warm-up{each}."
-    )
-    if survey := spec.design.survey:
+    chains = f"{settings.chains} chains of {settings.draws:,} draws"
+    if settings.backend == ATTACHED:
+        yield f"The analyst sampled this model, or an extension of it, with {chains}."
+    else:
+        yield (
+            f"The posterior was sampled by the No-U-Turn Sampler, with {chains} after "
+            f"{settings.tune:,} of warm-up{each}."
+        )
+    if survey := m.design.survey:
         yield (
             f"The draws were then mapped to the sandwich covariance of the design ({survey}), and "
             "widened as a t distribution."

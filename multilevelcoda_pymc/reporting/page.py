@@ -11,10 +11,10 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
 
-from multilevelcoda_pymc.analysis.movable import all_movables
+from multilevelcoda_pymc.effects.movable import all_movables
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.files import write_file
-from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
 from multilevelcoda_pymc.reporting import results, sections
 from multilevelcoda_pymc.reporting.methods import methods
@@ -49,9 +49,9 @@ def report(
         "Model and priors": sections.model(m),
         "Checks": sections.checks(m, labels),
         "Coefficients": sections.coefficients(m, surface),
-        "Hazard ratios" if surface.response.knots else "Adjusted means": results.adjusted_means(
-            surface, sets, labels
-        ),
+        "Hazard ratios"
+        if surface.family.has_baseline
+        else "Adjusted means": results.adjusted_means(surface, sets, labels),
         "Pivot coordinates": results.pivots(m, movables, labels),
         "Substitution": (
             x

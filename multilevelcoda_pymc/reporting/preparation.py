@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from multilevelcoda_pymc.columns.selection import Selection
 from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.data.impute import impute
 from multilevelcoda_pymc.data.parts import read_parts
-from multilevelcoda_pymc.data.reading import Request, read_table
 from multilevelcoda_pymc.data.totals import closure_advice, shared_total
 from multilevelcoda_pymc.errors import DataError, DataWarning, check_choice, warn
-from multilevelcoda_pymc.formula.selection import Selection
 from multilevelcoda_pymc.formula.syntax import MisplacedError, parse, parse_expression
+from multilevelcoda_pymc.io.reading import Request, read_table
 
 _DERIVED = re.compile(r"[bw]?ilr\d*(_.+)?|raw_total")
 

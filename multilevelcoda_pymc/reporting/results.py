@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from multilevelcoda_pymc.analysis.marginal_means import marginal_means
-from multilevelcoda_pymc.analysis.movable import Movable
-from multilevelcoda_pymc.analysis.pivots import pivot_coord
-from multilevelcoda_pymc.analysis.substitution import substitution
 from multilevelcoda_pymc.arrays import is_constant_within
 from multilevelcoda_pymc.data.frames import cluster_ids, clusters
 from multilevelcoda_pymc.data.frames import combinations as cells
+from multilevelcoda_pymc.effects.marginal_means import marginal_means
+from multilevelcoda_pymc.effects.movable import Movable
+from multilevelcoda_pymc.effects.pivots import pivot_coord
+from multilevelcoda_pymc.effects.substitution import substitution
 from multilevelcoda_pymc.errors import FeasibilityWarning, silenced
-from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.plots.style import MAX_PANELS
 from multilevelcoda_pymc.prediction.differences import Comparable
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.grids import covariates
+from multilevelcoda_pymc.prediction.interval_text import UNSUPPORTED, UNSUPPORTED_NOTE
 from multilevelcoda_pymc.prediction.surface import Surface
-from multilevelcoda_pymc.prediction.tables import UNSUPPORTED, UNSUPPORTED_NOTE
 from multilevelcoda_pymc.reporting.sections import Items, Labels, id_columns
 
 _MOST_PLOTTED_PARTS = 8
@@ -35,7 +35,7 @@ def adjusted_sets(m: Fit, surface: Surface, has_moves: bool) -> list[tuple[str, 
         if name not in id_columns(m)
         and (name not in surface.factors or surface.data[name].nunique() <= _MOST_LEVELS)
     ]
-    terms = [term.variables for p in m.layout.design.predictors for term in p.terms]
+    terms = [term.variables for p in m.design.predictors for term in p.products]
     names = [name for name in names if any(name in own for own in terms)]  # Not offsets.
     ids = cluster_ids(m.data, surface.idvars, surface.groupings)
 
@@ -55,7 +55,7 @@ def adjusted_sets(m: Fit, surface: Surface, has_moves: bool) -> list[tuple[str, 
 
 def adjusted_means(surface: Surface, sets: list[tuple[str, ...]], labels: Labels) -> Items:
     for names in sets:
-        if _has_hazards(surface) and surface.response.knots:
+        if _has_hazards(surface) and surface.family.has_baseline:
             ratios: Comparable = marginal_means(surface, names, scale="link")
             for name, kind in zip(names, ("Hazard ratio", "Ratio of hazard ratios"), strict=False):
                 ratios = _contrasts(surface, ratios, name, "ratio")
@@ -108,7 +108,7 @@ def described(surface: Surface, has_means: bool, has_moves: bool) -> list[str]:
     """How these results were computed, for the methods paragraph."""
     weighted = "weighted " if surface.response.weights else ""
     sentences = []
-    if has_means and not surface.response.knots:
+    if has_means and not surface.family.has_baseline:
         sentence = f"Adjusted means are {weighted}averages over the fitted rows"
         if surface.groupings or surface.idvars:
             sentence += ", with each cluster counting once"
@@ -132,7 +132,7 @@ def described(surface: Surface, has_means: bool, has_moves: bool) -> list[str]:
 
 def _has_hazards(surface: Surface) -> bool:
     response = surface.response
-    is_survival = bool(response.event or response.status or response.knots)
+    is_survival = bool(response.event or response.status or surface.family.has_baseline)
     return bool(surface.family.log_hazard) and len(surface.predictors) == 1 and is_survival
 
 

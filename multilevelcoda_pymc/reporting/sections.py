@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from multilevelcoda_pymc.data import describe
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import clusters
-from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.plots.checks import plot_ppc
 from multilevelcoda_pymc.plots.style import MAX_PANELS
 from multilevelcoda_pymc.prediction.grids import once_per_cluster
@@ -26,10 +26,10 @@ _WEIGHT = "(weight)"
 
 
 def id_columns(m: Fit) -> set[str]:
-    design = m.layout.design
+    design = m.design
     return {
         *design.idvars,
-        *(name for p in design.predictors for g in p.groupings for name in g.ids),
+        *(name for p in design.predictors for g in p.groups for name in g.ids),
     }
 
 
@@ -44,8 +44,7 @@ def names_an_id(m: Fit, names: pd.Index) -> np.ndarray:
 
 
 def sample(m: Fit, surface: Surface) -> Items:
-    spec = m.spec
-    outcome = m.problem.outcome
+    outcome = m.encoded.outcome
     yield m.heading()[2].removeprefix("Data:").strip() + "."
     if surface.response.frequency_weights:
         yield f"They stand for {outcome.weights.sum():,.0f} observations."
@@ -53,10 +52,10 @@ def sample(m: Fit, surface: Surface) -> Items:
         counts = outcome.weights if surface.response.frequency_weights else 1
         events = np.sum((outcome.censoring == 0) * counts)
         yield f"{events:,.0f} events were seen, in follow-up of up to {outcome.y.max():.4g}."
-    if spec.design.survey:
-        yield f"The survey's design has {spec.design.survey}."
-    if spec.imputations > 1:
-        yield f"Results pool {spec.imputations} imputations, and the figures below combine them."
+    if m.design.survey:
+        yield f"The survey's design has {m.design.survey}."
+    if m.imputations > 1:
+        yield f"Results pool {m.imputations} imputations, and the figures below combine them."
     for recipe in fitted_compositions(surface):
         is_outcome = recipe == surface.response.composition
         if not is_split(surface, recipe):
@@ -129,9 +128,9 @@ def checks(m: Fit, labels: Labels) -> Items:
         rf"(?<={re.escape(name + end)}\[)" for name in id_columns(m) for end in ("", ")", "`", "`)")
     )
     yield from (re.sub(rf"(?:{levels or '$^'}).*?(?=\][':)])", "…", text) for text in problems)
-    if len(m.problem.outcome.y) > MAX_PANELS:
+    if len(m.encoded.outcome.y) > MAX_PANELS:
         yield "There are too many parts to show a predictive check of each."
-    elif m.problem.outcome.censoring.max() > 1:
+    elif m.encoded.outcome.censoring.max() > 1:
         yield "There is no predictive check for left- or interval-censored outcomes."
     else:
         yield "Data simulated from the model should resemble the observed data."
@@ -140,7 +139,7 @@ def checks(m: Fit, labels: Labels) -> Items:
 
 def coefficients(m: Fit, surface: Surface) -> Items:
     summary = m.summary()
-    if surface.response.knots:
+    if surface.family.has_baseline:
         yield "Slopes are log hazard ratios. Intercept and baseline describe the baseline hazard."
     elif surface.link.name != "identity":
         yield f"Coefficients are on the {surface.link.name} scale."

@@ -7,31 +7,35 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from multilevelcoda_pymc.backends.protocol import Settings
+from multilevelcoda_pymc.columns.response import Response
 from multilevelcoda_pymc.data.composition import Composition
+from multilevelcoda_pymc.data.coordinates import keywords
 from multilevelcoda_pymc.errors import Error, FormulaError, listing, nearest
-from multilevelcoda_pymc.families.cox import constant_baseline
 from multilevelcoda_pymc.families.family import Family
 from multilevelcoda_pymc.families.registry import find_family
-from multilevelcoda_pymc.formula.bind import (
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.fitting.summary import parameter_names
+from multilevelcoda_pymc.model.binding import (
+    Formula,
     formula_text,
-    keywords,
     left_side,
     with_independent_rows,
 )
-from multilevelcoda_pymc.formula.design import Response
-from multilevelcoda_pymc.inference.fitted import Fit
-from multilevelcoda_pymc.inference.nuts import Settings
-from multilevelcoda_pymc.inference.posterior import Draws, correlations, posterior_dataset
-from multilevelcoda_pymc.inference.specification import specify
-from multilevelcoda_pymc.inference.summary import parameter_names
+from multilevelcoda_pymc.model.draws import Draws
+from multilevelcoda_pymc.model.model import CENTRED, Model
 from multilevelcoda_pymc.model.prior_draws import draw_from_priors
-from multilevelcoda_pymc.model.priors import DOMAINS
-from multilevelcoda_pymc.model.problem import Problem
+from multilevelcoda_pymc.model.specification import specify
+from multilevelcoda_pymc.model.variables import posterior_dataset
+from multilevelcoda_pymc.priors.choice import DOMAINS
+from multilevelcoda_pymc.priors.correlations import correlations
+from multilevelcoda_pymc.priors.specs import SLOPE_SCALE
+from multilevelcoda_pymc.priors.unknowns import Simplex
 from multilevelcoda_pymc.simplex.operations import checked_finite
 
 
 def true_model(
-    formula: Any,
+    formula: Formula,
     comp: Composition,
     family: str | Family,
     link: str | None,
@@ -48,45 +52,35 @@ def true_model(
         ),
         comp.coordinates,
     )
-    fixed = {"a": truth["a"]} if record.name == "sgb" and "a" in truth else None
-    spec, problem = specify(
-        with_independent_rows(formula, "ID"), data, Settings(4, 20, 1, 0), record, link, fixed
-    )
-    layout, posterior = (
-        problem.layout,
-        posterior_dataset(problem, draw_from_priors(problem, spec.priors, 1, rng), 1),
-    )
-    own = {
-        "beta",
-        "sd",
-        "cor",
-        *(p.name for p in layout.parameters),
-        *(b.variable for b in layout.blocks),
-    }
-    posterior = _filled(
-        posterior.drop_vars([name for name in posterior if name not in own]), problem, truth
-    )
-    _centre_shares(problem, posterior)
+    record = record.form_with(truth)
+    model = specify(with_independent_rows(formula, "ID"), data, record, link)
+    (equation,) = model.design.equations
+    drawn = posterior_dataset(model, draw_from_priors(model, 1, rng), 1)
+    own = {"sd", "cor"}
+    own.update(term.variable for term in equation.effects)
+    own.update(model.variables.keys() - {SLOPE_SCALE, f"{CENTRED}sd", f"{CENTRED}cor"})
+    posterior = _filled(drawn.drop_vars([name for name in drawn if name not in own]), model, truth)
+    _centre_shares(model, posterior)
     try:
-        draws = Draws(layout, posterior)
-        for block in layout.blocks:
-            factor = draws.factor(block)
-            effects = posterior[block.variable].to_numpy()
+        draws = Draws(equation, posterior)
+        for term in equation.effects:
+            factor = draws.factor(term)
+            effects = posterior[term.variable].to_numpy()
             effects[0] = factor @ rng.standard_normal(effects.shape[1:])
-            if block.size < len(block.effects):  # The slopes of shares have been centred.
-                posterior["sd"].loc[..., block.labels] = np.linalg.norm(factor, axis=2)
-                posterior["cor"].loc[..., block.pair_labels] = correlations(factor, block.sets)
+            if term.size < len(term.effects):  # The slopes of shares have been centred.
+                posterior["sd"].loc[..., term.labels] = np.linalg.norm(factor, axis=2)
+                posterior["cor"].loc[..., term.pair_labels] = correlations(factor, term.sets)
         draws.parameters  # noqa: B018  Factorises the residual correlations.
     except np.linalg.LinAlgError:
         raise Error("The true correlations contradict each other. Make them smaller.") from None
-    return Fit(spec, problem.rows, xr.DataTree.from_dict({"posterior": posterior}), problem)
+    return Fit(model, xr.DataTree.from_dict({"posterior": posterior}), Settings(1, None, 1, 0))
 
 
 def outcome_columns(
     model: Fit, follow_up: float | None, rng: np.random.Generator
 ) -> dict[str, Any]:
     """New values of the columns on the left-hand side."""
-    response = model.layout.design.response
+    response = model.equation.response
     values = np.atleast_3d(model.predict(kind="predictive", random_seed=rng).draws.to_numpy()[0])[
         0
     ].T
@@ -96,7 +90,7 @@ def outcome_columns(
             names[0]: pd.Categorical.from_codes(
                 values[0].astype(int),
                 response.categories,
-                ordered=model.layout.family.outcome == "ordinal",
+                ordered=model.equation.family.outcome == "ordinal",
             )
         }
     if (marker := response.event or response.status) and follow_up is not None:
@@ -106,7 +100,7 @@ def outcome_columns(
             marker.text: seen.astype(int) if response.event else np.where(seen, "none", "right"),
         }
     return dict(
-        zip(names, values.astype(int) if model.layout.family.is_discrete else values, strict=True)
+        zip(names, values.astype(int) if model.equation.family.is_discrete else values, strict=True)
     )
 
 
@@ -124,7 +118,7 @@ def _placeholders(
         node.kind != "name" for node in (*response.values, *filter(None, [marker]))
     ):
         raise FormulaError("To simulate, the left side must name plain columns, such as 'y ~ …'.")
-    if (marker or family.name == "cox") and (follow_up is None or not follow_up > 0):
+    if (marker or family.has_baseline) and (follow_up is None or not follow_up > 0):
         raise Error("Give follow_up, the time at which observation ends.")
     if response.composition:
         return {}
@@ -146,38 +140,42 @@ def _placeholders(
     return columns | ({marker.text: 1 if response.event else "none"} if marker else {})
 
 
-def members_of(key: str, posterior: xr.Dataset, problem: Problem) -> list[str]:
+def members_of(key: str, posterior: xr.Dataset, model: Model) -> list[str]:
     """The parameters that a name in `truth` sets."""
     names = parameter_names(posterior)
     every = [name for own in names.values() for name in own]
-    groups = {**keywords(problem.layout.design.compositions), **names}
+    groups = {**keywords(model.design.compositions), **names}
     members = [key] if key in every else [name for name in groups.get(key, ()) if name in every]
     if not members:
         raise Error(f"The model has no parameter {key!r}. {nearest(key, every)}")
     return members
 
 
-def _centre_shares(problem: Problem, posterior: xr.Dataset) -> None:
+def _centre_shares(model: Model, posterior: xr.Dataset) -> None:
     """Restate the true coefficients as a fit does: shares' sum to zero, and η is the same."""
-    layout = problem.layout
-    for index, data in enumerate(problem.predictors):
-        constraint = data.free.constraint
+    (encoded,) = model.encoded
+    for index, data in enumerate(encoded.predictors):
+        linear = data.predictor.linear
+        constraint = linear.free.constraint
         if constraint.shape[0] > constraint.shape[1]:
-            true = Draws(layout, posterior).coefficients[index][:, 0, : len(constraint)]
+            true = Draws(encoded.equation, posterior).coefficients[index][:, 0, : len(constraint)]
             x = data.matrices.x[: len(constraint)].T
             excess = true - true @ constraint @ constraint.T
             moved = np.linalg.lstsq(x @ constraint, x @ excess.T)[0].T @ constraint.T
             restated = true - excess + moved
             restated[np.abs(restated) < 1e-10 * np.abs(restated).max()] = 0
-            skipped = int(layout.has_thresholds(index))
-            posterior["beta"].loc[..., layout.coefficients(index)] = restated[:, skipped:].ravel()
+            skipped = int(linear.target.has_thresholds)
+            posterior["beta"].loc[..., list(linear.coefficient_labels)] = restated[
+                :, skipped:
+            ].ravel()
             if skipped:
                 posterior["threshold"] -= restated[0, 0]
 
 
-def _filled(posterior: xr.Dataset, problem: Problem, truth: Mapping[str, Any]) -> xr.Dataset:
-    layout, names = problem.layout, parameter_names(posterior)
-    sets = {key: members_of(key, posterior, problem) for key in truth}
+def _filled(posterior: xr.Dataset, model: Model, truth: Mapping[str, Any]) -> xr.Dataset:
+    (equation,) = model.design.equations
+    names = parameter_names(posterior)
+    sets = {key: members_of(key, posterior, model) for key in truth}
     given: dict[str, float] = {}
     # Narrow names win.
     for key in sorted(truth, key=lambda key: (-len(sets[key]), sets[key] == [key])):
@@ -186,14 +184,16 @@ def _filled(posterior: xr.Dataset, problem: Problem, truth: Mapping[str, Any]) -
         if numbers.shape not in ((), (len(members),)):
             raise Error(f"Give {key!r} one value, or {len(members)}: {listing(members)}.")
         given |= dict(zip(members, np.broadcast_to(numbers, len(members)).tolist(), strict=True))
-    domains = {"sd": "positive"} | {p.name: p.domain for p in layout.parameters}
+    domains = {"sd": "positive"} | {p.name: p.domain for p in equation.parameters}
+    neutral = {p.name: p.neutral(equation.response) for p in equation.parameters if p.neutral}
+    for variable, unknowns in model.variables.items():
+        if all(isinstance(unknown, Simplex) for unknown in unknowns):
+            domains[variable] = "unit"
+            equal = [np.full(len(u.labels), 1 / len(u.labels)) for u in unknowns]
+            neutral.setdefault(variable, np.concatenate(equal))
     for variable, own in names.items():
         default = 0.0 if variable in ("beta", "cor", "rescor") else np.nan
-        defaults = (
-            constant_baseline(layout.design.response)
-            if variable == "baseline"
-            else [default] * len(own)
-        )
+        defaults = neutral.get(variable, np.full(len(own), default))
         values = np.array(
             [given.get(name, value) for name, value in zip(own, defaults, strict=True)]
         )

@@ -12,14 +12,14 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from multilevelcoda_pymc.analysis.substitution import substitution
 from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.impute import impute
+from multilevelcoda_pymc.effects.substitution import substitution
 from multilevelcoda_pymc.errors import Error, silenced
 from multilevelcoda_pymc.families.family import Family, Scale
 from multilevelcoda_pymc.families.fingerprint import fingerprint
-from multilevelcoda_pymc.formula.bind import with_independent_rows
-from multilevelcoda_pymc.inference.run import fit
+from multilevelcoda_pymc.fitting.fit import fit
+from multilevelcoda_pymc.model.binding import with_independent_rows
 
 
 class Record(msgspec.Struct, frozen=True):

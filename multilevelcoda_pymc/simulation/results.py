@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from multilevelcoda_pymc.attached import attached
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -46,9 +48,7 @@ class Study:
         self, quantities: str | Sequence[str] | None = None, measure: str = "power"
     ) -> "Figure":
         """Curves of "power", "coverage", "bias" or "width" along the grid's first setting."""
-        from multilevelcoda_pymc.plots.study import plot_study
-
-        return plot_study(self, quantities, measure)
+        return attached("Study.plot")(self, quantities, measure)
 
     def __repr__(self) -> str:
         return self.summary().to_string(index=False, max_rows=40, float_format="{:.3g}".format)

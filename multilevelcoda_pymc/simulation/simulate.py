@@ -13,7 +13,7 @@ from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.errors import Error, check_count, check_probability, nearest
 from multilevelcoda_pymc.families.family import Family
-from multilevelcoda_pymc.inference.fitted import Fit
+from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.simplex.operations import checked_finite
 from multilevelcoda_pymc.simulation.compositions import population
 from multilevelcoda_pymc.simulation.outcomes import outcome_columns, true_model
@@ -109,8 +109,8 @@ def simulate(
             frame.assign(**outcome_columns(model, follow_up, rng)),
             model.draws[0, 0].to_series(),
         )
-        if model.layout.design.response.knots:  # A fit has other knots, so these mean other things.
-            values = values[~values.index.str.fullmatch(r"Intercept|baseline\(\d+\)")]
+        specific = model.equation.family.sample_specific
+        values = values[~values.index.str.replace(r"\(\d+\)$", "", regex=True).isin(specific)]
     elif known:
         raise Error(
             "truth needs a formula to belong to. Pass one, such as 'y ~ bilr + wilr + (1|ID)'."

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from multilevelcoda_pymc.analysis.substitution import substitution
-from multilevelcoda_pymc.arrays import Seed, generator
+from multilevelcoda_pymc.arrays import Seed, new_seed
+from multilevelcoda_pymc.effects.substitution import substitution
 from multilevelcoda_pymc.errors import (
     ConvergenceWarning,
     Error,
@@ -26,17 +26,17 @@ from multilevelcoda_pymc.errors import (
     warn,
 )
 from multilevelcoda_pymc.families.family import Family
-from multilevelcoda_pymc.families.registry import portable
+from multilevelcoda_pymc.families.registry import find_family
 from multilevelcoda_pymc.files import write_file
-from multilevelcoda_pymc.formula.bind import formula_text
-from multilevelcoda_pymc.inference.fitted import Fit
-from multilevelcoda_pymc.inference.progress import progress
-from multilevelcoda_pymc.inference.run import fit
-from multilevelcoda_pymc.inference.workers import distributed
+from multilevelcoda_pymc.fitting.fit import fit
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.model.binding import formula_text
+from multilevelcoda_pymc.progress import progress
 from multilevelcoda_pymc.simulation.outcomes import members_of
 from multilevelcoda_pymc.simulation.replication import Record, Replication, move_names, replicate
 from multilevelcoda_pymc.simulation.results import Study
 from multilevelcoda_pymc.simulation.simulate import simulate
+from multilevelcoda_pymc.workers import Executor, distributed
 
 MAX_REPLICATIONS = 1_000_000
 _SETTINGS = {
@@ -64,7 +64,7 @@ def simulation_study(
     ci_prob: float = 0.95,
     fit_options: Mapping[str, Any] | None = None,
     path: str | PathLike[str] | None = None,
-    executor: Any = None,
+    executor: Executor = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
     **design: Any,
@@ -110,12 +110,15 @@ def simulation_study(
         dict(zip(grid or {}, values, strict=True)) for values in product(*(grid or {}).values())
     ]
     seed, folder, total = (
-        int(generator(random_seed).integers(2**62)),
+        new_seed(random_seed),
         _folder(path),
         len(designs) * replications,
     )
     options = {"formula": formula, "family": family, "link": link, **(fit_options or {})}
-    options |= {"formula": formula_text(options["formula"]), "family": portable(options["family"])}
+    options |= {
+        "formula": formula_text(options["formula"]),
+        "family": find_family(options["family"]),
+    }
     truths: dict[str, tuple[int, int, pd.Series]] = {}
     records: dict[str, Record] = {}
 
@@ -161,7 +164,7 @@ def simulation_study(
 def _check_grid(model: Fit, names: list[str], varied: list[str]) -> None:
     """Refuse a name in the grid that a narrower one in `truth` would override."""
     posterior = model.idata["posterior"].to_dataset()
-    sets = {name: set(members_of(name, posterior, model.problem)) for name in names}
+    sets = {name: set(members_of(name, posterior, model.model)) for name in names}
     for key in varied:
         if narrower := [name for name in names if name != key and sets[name] <= sets[key]]:
             raise Error(

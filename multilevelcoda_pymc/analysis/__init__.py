@@ -1,1 +1,0 @@
-"""Substitution, pivots, marginal means, the optimum, R² and model comparison."""

@@ -1,0 +1,50 @@
+"""The normal log-likelihood with one grouping's effects integrated out.
+
+Write a group's z matrix as QR. Then Qᵀ(residuals) is normal with covariance noise + RΣRᵀ, and what
+Q leaves over is plain noise. Nothing cancels, however large the group effects are.
+"""
+
+import numpy as np
+
+from multilevelcoda_pymc.backends.native.normals import normal_log_density
+from multilevelcoda_pymc.backends.native.statistics import Statistics, sufficient_statistics
+from multilevelcoda_pymc.graphs import Numbers
+from multilevelcoda_pymc.model.encoded import EncodedEquation
+
+
+def is_integrated(encoded: EncodedEquation) -> bool:
+    """Whether the likelihood is normal, with at most one grouping factor."""
+    return encoded.is_quadratic and len(encoded.main.groups) <= 1
+
+
+def statistics_of(encoded: EncodedEquation) -> Statistics:
+    xy = np.vstack([encoded.main.fitted_columns(), encoded.normal_response()])
+    grouping = [(g.shared_columns, g.codes, g.weights) for g in encoded.main.groups]
+    return sufficient_statistics(xy, encoded.weights, *grouping)
+
+
+def noise_factor(parameters: dict[str, Numbers]) -> Numbers:
+    """The root of the residuals' covariance."""
+    return parameters["sigma"].reshape((-1, 1)) * parameters.get("rescor", 1.0)
+
+
+def marginal_log_likelihood(
+    data: Statistics, coefficients: Numbers, noise: Numbers, factor: Numbers | None = None
+) -> Numbers:
+    """`noise` and `factor` are roots of the covariances of residuals and of group effects."""
+    outcomes = len(noise)
+    to_residuals = np.concatenate([-coefficients, np.eye(outcomes)], axis=1)
+    residual = noise @ noise.T
+    total = normal_log_density(residual[..., None], to_residuals @ data.within, data.within_count)
+    if factor is None:
+        return total
+    effects, _, groups = data.roots.shape
+    size = outcomes * effects
+    half = (factor @ factor.T).reshape((-1, effects)) @ data.roots.reshape(effects, -1)
+    half = half.reshape((outcomes, effects, outcomes, effects, groups))
+    covariance = np.einsum("ikg,dielg->dkelg", data.roots, half)
+    covariance = covariance + residual[:, None, :, None, None] * np.eye(effects)[:, None, :, None]
+    residuals = (to_residuals @ data.between).reshape((size, groups))
+    return total + normal_log_density(
+        covariance.reshape((size, size, groups)), residuals, data.counts
+    )

@@ -1,0 +1,113 @@
+"""Drawing the group effects that were integrated out, from their exact conditional posterior."""
+
+from functools import lru_cache
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from multilevelcoda_pymc.arrays import Array, blocks, threaded
+from multilevelcoda_pymc.backends.native.normals import conditional_effects
+from multilevelcoda_pymc.backends.native.statistics import cross_products
+from multilevelcoda_pymc.model.draws import Draws
+from multilevelcoda_pymc.model.encoded import EncodedEquation
+from multilevelcoda_pymc.model.model import Model
+from multilevelcoda_pymc.model.variables import SAMPLE, effect_coords
+
+# Above this many values (200 MB), group effects are drawn when asked for instead of being kept.
+MAX_STORED_EFFECTS = 25_000_000
+# Each run of levels has its own random stream. Saved fits that draw on demand depend on this size.
+_LEVELS_PER_STREAM = 128
+
+
+def with_group_effects(model: Model, posterior: xr.Dataset, seed: int) -> xr.Dataset:
+    """The posterior with any missing group effects added."""
+    for number, equation in enumerate(model.design.equations):
+        if any(term.variable not in posterior for term in equation.effects):
+            encoded = model.encoded[number]
+            (block,) = encoded.main.groups
+            draws = Draws(encoded.equation, posterior)
+            effects = _OnDemandEffects(encoded, draws, seed + number, model.design.lacks_adjustment)
+            coords = {dim: np.array(x, dtype=object) for dim, x in effect_coords(block).items()}
+            variable = xr.Variable((*SAMPLE, *coords), indexing.LazilyIndexedArray(effects))
+            if variable.size <= MAX_STORED_EFFECTS:
+                variable = xr.Variable(variable.dims, variable.to_numpy())
+            else:
+                variable.attrs["drawn_on_demand"] = 1
+            posterior = posterior.assign({block.term.variable: variable}).assign_coords(coords)
+    return posterior
+
+
+class _OnDemandEffects(BackendArray):
+    """(chain, draw, effect, level), the same numbers in whatever order they are read."""
+
+    def __init__(
+        self, encoded: EncodedEquation, draws: Draws, seed: int, is_narrowed: bool
+    ) -> None:
+        (block,) = encoded.main.groups
+        self._term = block.term
+        self._seed = seed
+        self.shape = (
+            draws.chains,
+            draws.count // draws.chains,
+            len(block.term.effects),
+            block.levels,
+        )
+        self.dtype = np.dtype(float)
+        # A survey weight counts a whole group, and says nothing about that group's own effects.
+        # Format 1 let it narrow them.
+        counts = block.weights / block.weights.mean() if is_narrowed else block.weights
+        self._spreads = 1 / np.sqrt(counts) if is_narrowed else np.ones(block.levels)
+        by_group = (encoded.weights / counts[block.codes], block.codes, block.levels)
+        z = block.columns
+        self._zz = cross_products(z, z, *by_group)
+        pieces = (encoded.main.matrices.x, encoded.normal_response())
+        self._zxy = np.concatenate([cross_products(z, x, *by_group) for x in pieces], axis=1)
+        noise = draws.noise()
+        self._precision = np.linalg.inv(noise @ noise.mT)
+        slopes = -self._precision @ draws.coefficients[0].transpose(1, 0, 2)
+        self._to_pulls = np.concatenate([slopes, self._precision], axis=2)
+        self._factor = draws.fitted_factor(block.term)
+        self._cached_stream = lru_cache(maxsize=8)(self._stream)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Array:
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.OUTER_1VECTOR, self._read
+        )
+
+    def _read(self, key: tuple[int | slice | Array, ...]) -> Array:
+        chosen = [np.arange(size)[index] for size, index in zip(self.shape, key, strict=True)]
+        levels = np.atleast_1d(chosen[-1])
+        out = np.empty((*(np.size(index) for index in chosen[:-1]), len(levels)))
+        leading = tuple(slice(k, k + 1 or None) if np.isscalar(k) else k for k in key[:-1])  # type: ignore[operator]
+
+        def fill(stream: int) -> None:
+            places = np.flatnonzero(levels // _LEVELS_PER_STREAM == stream)
+            values = self._cached_stream(stream)[leading]
+            if len(places) == values.shape[-1] and (np.diff(levels) == 1).all():
+                out[..., places[0] : places[-1] + 1] = values
+            else:
+                out[..., places] = values[..., levels[places] % _LEVELS_PER_STREAM]
+
+        list(threaded(fill, np.unique(levels // _LEVELS_PER_STREAM).tolist()))
+        return out.reshape([len(index) for index in chosen if np.ndim(index)])
+
+    def _stream(self, stream: int) -> Array:
+        span = slice(stream * _LEVELS_PER_STREAM, (stream + 1) * _LEVELS_PER_STREAM)
+        zz = self._zz[..., span]
+        count, size, _ = self._factor.shape
+        levels = zz.shape[2]
+        zxy = self._zxy[..., span].transpose(1, 0, 2).reshape(-1, len(zz) * levels)
+        values = np.random.default_rng([self._seed, stream]).standard_normal((count, size, levels))
+        values *= self._spreads[span]
+        for draws in blocks(count, size * size * levels, 2**17):
+            factor = self._factor[draws]
+            information = self._precision[draws, :, None, :, None, None] * zz[:, None]
+            information = information.reshape(-1, size, size, levels)
+            pull = (self._to_pulls[draws].reshape(-1, len(zxy)) @ zxy).reshape(-1, size, levels)
+            values[draws] = (
+                factor @ conditional_effects(factor, information, pull, values[draws])[0]
+            )
+        reported = values if self._term.is_as_reported else self._term.to_reported @ values
+        return reported.reshape(*self.shape[:3], levels)

@@ -1,0 +1,178 @@
+"""The log-likelihood of an equation, row by row."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from multilevelcoda_pymc.arrays import Array, first_rows
+from multilevelcoda_pymc.backends.native.engine.gradients import blocking, summed_by_block
+from multilevelcoda_pymc.backends.native.engine.program import Program
+from multilevelcoda_pymc.backends.native.engine.tape import Tape
+from multilevelcoda_pymc.backends.native.engine.traced import Traced
+from multilevelcoda_pymc.data.frames import combinations
+from multilevelcoda_pymc.families.registry import is_built_in
+from multilevelcoda_pymc.families.row_kinds import RowKind, log_constant, log_likelihood, row_kinds
+from multilevelcoda_pymc.graphs import Graph, Numbers
+from multilevelcoda_pymc.model.encoded import EncodedEquation
+from multilevelcoda_pymc.model.likelihood import family_graph
+from multilevelcoda_pymc.model.matrices import linear_predictor
+from multilevelcoda_pymc.model.sparse import positive_part
+
+_NUDGE = 1e-6  # of η's spread
+
+# A predictor's coefficients, (outcomes, columns), and each grouping's effects, flat.
+type Effects = tuple[Numbers, list[Numbers]]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Rows of one kind, padded to whole blocks with rows of no weight."""
+
+    positions: Array
+    weights: Array
+    graph: Graph
+    data: list[Array]
+
+    def total(self, etas: Sequence[Numbers], parameters: Sequence[Numbers]) -> Numbers:
+        values = self.graph(*(eta[:, None] for eta in etas), *parameters, *self.data)
+        return np.einsum("dn,n->", values, self.weights)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    x: Array
+    z: list[Array]
+    positions: list[Array]  # of each row's effects among a grouping's
+    offset: Array
+
+    def eta(self, coefficients: Numbers, effects: list[Numbers]) -> Numbers:
+        groups = [
+            (np.take(own, positions).reshape((len(coefficients), len(z), -1)), z)
+            for own, positions, z in zip(effects, self.positions, self.z, strict=True)
+        ]
+        return linear_predictor(coefficients, self.x, groups, self.offset)
+
+
+class RowLikelihood:
+    def __init__(self, encoded: EncodedEquation) -> None:
+        self._encoded = encoded
+        self._slopes: Program | None = None
+        equation = encoded.equation
+        family = equation.family
+        # Only a link that can leave the parameter's range, or a user's family, needs PyMC's checks.
+        self._is_checked = equation.link.name != family.links[0] or not is_built_in(family)
+        kinds = row_kinds(encoded.outcome)
+        self._pools = bool(family.log_constant) and len(equation.predictors) == len(kinds) == 1
+        self._rows = [rows for kind in kinds for rows in self._prepared(kind)]
+        self._columns = [self._columns_of(rows.positions) for rows in self._rows]
+
+    def __call__(
+        self, tape: Tape, effects: Sequence[Effects], parameters: Mapping[str, Numbers]
+    ) -> Numbers:
+        shaped = [x[..., None, None] for x in parameters.values()]
+        total: Numbers = np.zeros(())
+        for rows, columns in zip(self._rows, self._columns, strict=True):
+
+            def block(rows: _Rows = rows, columns: list[_Columns] = columns) -> Numbers:
+                return rows.total(
+                    [c.eta(*e) for c, e in zip(columns, effects, strict=True)], shaped
+                )
+
+            total = total + summed_by_block(tape, len(rows.positions), block)
+        if self._pools:
+            total = total + self._distinct.total([np.zeros((1, 1))], shaped)
+        return total
+
+    def etas(self, effects: Sequence[Effects]) -> list[Array]:
+        """Each predictor's (outcomes, rows) values."""
+        etas = [np.empty((len(own[0]), len(self._encoded.weights))) for own in effects]
+        for rows, columns in zip(self._rows, self._columns, strict=True):
+            for eta, own, given in zip(etas, columns, effects, strict=True):
+                eta[:, rows.positions] = own.eta(*given)
+        return etas
+
+    def derivatives(
+        self, etas: Sequence[Array], parameters: Mapping[str, Array], index: int
+    ) -> tuple[Array, Array]:
+        """The slopes in one predictor's η, and each row's (outcomes, outcomes) information."""
+        arrays = [*etas, *parameters.values()]
+        ends = np.cumsum([0, *(x.size for x in arrays)])
+        point = np.concatenate([x.ravel() for x in arrays])
+        if self._slopes is None:
+
+            def total(flat: Traced) -> Numbers:
+                own = [
+                    flat[a:b].reshape(x.shape)
+                    for x, a, b in zip(arrays, ends, ends[1:], strict=False)
+                ]
+                shaped = [x[..., None, None] for x in own[len(etas) :]]
+                return sum(
+                    rows.total([eta[:, rows.positions] for eta in own[: len(etas)]], shaped)
+                    for rows in self._rows
+                )
+
+            self._slopes = Program.with_gradient(total, len(point))
+        span = slice(ends[index], ends[index + 1])
+        slopes = self._slopes(point)[1][span].reshape(etas[index].shape)
+        bends = []
+        for outcome, scale in enumerate(self._encoded.predictors[index].scales):
+            step = _NUDGE * scale.spread
+            nudged = point.copy()
+            nudged[span].reshape(slopes.shape)[outcome] += step
+            bends.append((slopes - self._slopes(nudged)[1][span].reshape(slopes.shape)) / step)
+        return slopes, positive_part(np.nan_to_num(np.array(bends), posinf=0, neginf=0))
+
+    def _prepared(self, kind: RowKind) -> list[_Rows]:
+        encoded = self._encoded
+        family = encoded.equation.family
+        data = kind.data(family, encoded.equation.response, encoded.outcome, encoded.outcome.y)
+        graph = family_graph(
+            encoded.equation,
+            data,
+            lambda known, p: log_likelihood(family, kind.name, known, p, not self._pools),
+            self._is_checked,
+        )
+        # Apart from the others, zeros take only their own branch of the density.
+        is_zero = (encoded.outcome.y[0, kind.rows] == 0) & any(
+            p.name == "psi" for p in family.parameters
+        )
+        found = []
+        for own in (np.flatnonzero(chosen) for chosen in (is_zero, ~is_zero) if chosen.any()):
+            padding = np.prod(blocking(len(own))) - len(own)
+            padded = np.pad(own, (0, padding), mode="edge")
+            weights = np.pad(encoded.weights[kind.rows[own]], (0, padding))
+            found.append(
+                _Rows(
+                    kind.rows[padded], weights, graph, [x.take(padded, -1) for x in data.values()]
+                )
+            )
+        return found
+
+    def _columns_of(self, rows: Array) -> list[_Columns]:
+        return [
+            _Columns(
+                own.fitted_columns().take(rows, -1),
+                [block.columns.take(rows, -1) for block in own.groups],
+                [np.arange(b.term.size)[:, None] * b.levels + b.codes[rows] for b in own.groups],
+                own.matrices.offset[rows],
+            )
+            for own in self._encoded.predictors
+        ]
+
+    @cached_property
+    def _distinct(self) -> _Rows:
+        """The part of a count's log-density that is free of η, once for each distinct count."""
+        encoded = self._encoded
+        family = encoded.equation.family
+        (kind,) = row_kinds(encoded.outcome)
+        data = kind.data(family, encoded.equation.response, encoded.outcome, encoded.outcome.y)
+        codes = combinations((values[0] for values in data.values()), len(kind.rows))
+        first = first_rows(codes)
+        graph = family_graph(
+            encoded.equation, data, lambda known, p: log_constant(family, known, p)
+        )
+        return _Rows(
+            first, np.bincount(codes, encoded.weights), graph, [x[:, first] for x in data.values()]
+        )

@@ -1,0 +1,85 @@
+"""Reducing Gaussian data to the few numbers that the marginal likelihood needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from multilevelcoda_pymc.arrays import Array, first_rows, group_sums, triangular_factor
+from multilevelcoda_pymc.data.frames import combinations
+
+_NEGLIGIBLE = 1e-12  # an eigenvalue of a group's zzᵀ, relative to its largest
+
+
+def cross_products(z: Array, other: Array, weights: Array, codes: Array, groups: int) -> Array:
+    """Each group's weighted z otherᵀ, as (len(z), len(other), groups)."""
+    return np.array([group_sums(other * (row * weights), codes, groups) for row in z])
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Of the columns [x, y]. A pooled group stands for several with the same z."""
+
+    within: Array  # (columns, any): a root of the cross-products that the groups leave
+    within_count: Array  # their degrees of freedom
+    between: Array  # (columns, effects · groups): Qᵀ[x, y]
+    counts: Array  # of the groups that each stands for
+    roots: Array  # (effects, effects, groups): Rᵀ
+
+
+def sufficient_statistics(
+    xy: Array, weights: Array, grouping: tuple[Array, Array, Array] | None = None
+) -> Statistics:
+    """`grouping` has z, each row's group, and each group's weight.
+
+    A group's log-likelihood is multiplied by that weight, if z is divided by its root.
+    """
+    between = np.zeros((0, 1, len(xy)))
+    counts = np.zeros(0)
+    roots = np.zeros((0, 1, 1))
+    if grouping:
+        xy, between, counts, roots = _split(xy, weights, *grouping)
+    return Statistics(
+        np.ascontiguousarray(triangular_factor(xy, weights).T),
+        np.array([weights.sum() - counts.sum() * roots.shape[1]]),
+        between.T.reshape(len(xy), -1),
+        counts,
+        np.ascontiguousarray(roots.T),
+    )
+
+
+def _split(
+    xy: Array, weights: Array, z: Array, codes: Array, level_weights: Array | float
+) -> tuple[Array, Array, Array, Array]:
+    """What the groups' z leave of [x, y], and what they take, pooled over groups with equal z."""
+    groups, sizes = int(codes.max()) + 1, np.sqrt((z**2).mean(1))
+    sizes[sizes == 0] = 1
+    z = z / sizes[:, None]
+    zz = cross_products(z, z, weights, codes, groups)
+    # Weights cancel in zz only up to rounding, which would keep equal groups apart.
+    fractions, powers = np.frexp(zz.reshape(-1, groups))
+    patterns = combinations(np.ldexp(fractions.round(13), powers), groups)
+    values, vectors = np.linalg.eigh(zz.transpose(2, 0, 1)[first_rows(patterns)])
+    present = values > _NEGLIGIBLE * values[:, -1:]
+    lengths = np.sqrt(np.where(present, values, 1))[..., None]
+    directions = vectors.transpose(0, 2, 1) * present[..., None]
+    whiten = (directions / lengths)[patterns]
+    between = whiten @ cross_products(z, xy, weights, codes, groups).transpose(2, 0, 1)
+    slopes = (whiten.transpose(0, 2, 1) @ between).transpose(1, 2, 0)
+    within = xy.copy()
+    for slope, row in zip(slopes, z, strict=True):
+        within -= slope[:, codes] * row
+    between, counts, patterns = _compressed(between, patterns, level_weights * np.ones(groups))
+    return within, between, counts, (directions * lengths * sizes)[patterns]
+
+
+def _compressed(between: Array, patterns: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Groups of one pattern share a covariance, so only their cross-products matter."""
+    width, members = between[0].size, np.bincount(patterns)
+    rare = members[patterns] <= width
+    pieces = [(between[rare], weights[rare], patterns[rare])]
+    for pattern in np.flatnonzero(members > width):
+        factor = np.linalg.qr(between[patterns == pattern].reshape(-1, width), mode="r")
+        counts = np.append(weights[patterns == pattern].sum(), np.zeros(width - 1))
+        pieces.append((factor.reshape(width, *between.shape[1:]), counts, np.full(width, pattern)))
+    rows, counts, kept = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+    return rows, counts, kept

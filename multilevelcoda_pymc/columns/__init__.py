@@ -1,0 +1,1 @@
+"""A formula's expressions and left side, evaluated on a frame."""

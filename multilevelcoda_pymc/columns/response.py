@@ -1,0 +1,204 @@
+"""The left-hand side: what it says, and its values in the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+import pandas as pd
+from msgspec.structs import replace
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.columns.expressions import (
+    Columns,
+    evaluate,
+    frozen,
+    level_codes,
+    numeric,
+    observed_levels,
+)
+from multilevelcoda_pymc.columns.typed import columns_of
+from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.data.frames import refuse_rows
+from multilevelcoda_pymc.errors import DataError, listing, nearest
+from multilevelcoda_pymc.formula.syntax import MisplacedError, Node
+
+CENSORING = ("none", "right", "left", "interval")
+MAX_CATEGORIES = 100
+
+
+class Response(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The left-hand side."""
+
+    name: str
+    values: tuple[Node, ...]
+    labels: tuple[str, ...] = ()  # of several outcomes
+    categories: tuple[str, ...] = ()
+    composition: Coordinates | None = None
+    trials: Node | None = None
+    status: Node | None = None  # text: none, left, right or interval
+    event: Node | None = None  # 1 if the event was seen, 0 if right-censored
+    upper: Node | None = None
+    weights: Node | None = None
+    frequency_weights: bool = False
+    knots: tuple[float, ...] = ()  # of a baseline hazard
+
+    @property
+    def has_survey_weights(self) -> bool:
+        return self.weights is not None and not self.frequency_weights
+
+    @property
+    def variables(self) -> set[str]:
+        nodes = (*self.values, self.trials, self.status, self.event, self.upper, self.weights)
+        return {name.text for node in nodes if node for name in node.names()}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The response's values, with rows last."""
+
+    y: Array  # (outcomes, rows): numbers, category codes, or a composition's parts
+    weights: Array
+    trials: Array | None
+    censoring: Array  # positions in CENSORING
+    upper: Array | None
+
+    def take(self, rows: Array) -> "Outcome":
+        trials, upper = (None if x is None else x[rows] for x in (self.trials, self.upper))
+        return Outcome(self.y[:, rows], self.weights[rows], trials, self.censoring[rows], upper)
+
+
+def parse_response(node: Node, compositions: Sequence[Coordinates]) -> Response:
+    """Unwrap `weighted`, `censored`, `p` and `c`."""
+    if node.calls("weighted"):
+        bound = node.arguments("y", "weights", required=2)
+        return replace(parse_response(bound["y"], compositions), weights=bound["weights"])
+    if node.calls("censored"):
+        return _censored(node)
+    if node.calls("p", "prop", "proportion"):
+        bound = node.arguments("successes", "trials", required=2)
+        return Response(str(bound["successes"]), (bound["successes"],), trials=bound["trials"])
+    if node.calls("c"):
+        labels = tuple(map(str, node.args))
+        if not 2 <= len(set(labels)) == len(labels):
+            raise MisplacedError(node.start, "List two or more different outcomes: c(y1, y2).")
+        return Response(str(node), node.args, labels)
+    for recipe in compositions:
+        if node.kind == "name" and node.text == recipe.keyword("aggregate"):
+            if recipe.transform != "ilr":
+                raise MisplacedError(node.start, 'A compositional outcome needs transform="ilr".')
+            parts = tuple(Node("name", part, (), node.start) for part in recipe.parts)
+            return Response(node.text, parts, recipe.columns("aggregate"), composition=recipe)
+    if node.kind not in ("name", "call", "index"):
+        message = "The left side must be one outcome. Use I(a + b) for a sum, c(a, b) for several."
+        raise MisplacedError(node.start, message)
+    return Response(node.text if node.kind == "name" else str(node), (node,))
+
+
+def learn_response(response: Response, frame: pd.DataFrame, kind: str) -> Response:
+    """Freeze what the response takes from the data. `kind` is the family's kind of outcome."""
+    columns, node = columns_of(frame), response.values[0]
+    if node.kind == "index":
+        variable, level = node.args
+        if level.text not in (levels := observed_levels(variable, columns)):
+            hint = nearest(level.text, levels)
+            raise MisplacedError(level.start, f"{variable} has no level {level}. {hint}")
+        return replace(response, values=(Node("operator", "==", node.args, node.start),))
+    response = replace(response, values=tuple(frozen(v, columns) for v in response.values))
+    is_text = isinstance(evaluate(response.values[0], columns), pd.Categorical)
+    if kind not in ("ordinal", "nominal") and not (kind == "binary" and is_text):
+        return response
+    categories = observed_levels(response.values[0], columns)
+    most = 2 if kind == "binary" else MAX_CATEGORIES
+    if not 2 <= len(categories) <= most:
+        raise DataError(
+            f"The outcome {response.name} has {len(categories)} categories "
+            f"({listing(categories)}), but this family takes at least 2 and at most {most}. "
+            "Recode it, or choose another family."
+        )
+    return replace(response, categories=categories)
+
+
+def read_outcome(response: Response, frame: pd.DataFrame) -> Outcome:
+    """The response's values in these rows."""
+    columns = columns_of(frame)
+
+    def read(node: Node) -> Array:
+        values = np.broadcast_to(numeric(node, columns), len(frame))
+        # Only a composition may have gaps: its other parts still say something.
+        undefined = np.isinf(values) if response.composition else ~np.isfinite(values)
+        refuse_rows(frame, undefined, f"{node} is undefined", "Correct or remove those rows.")
+        return values
+
+    if response.categories:
+        y = level_codes(response.values[0], columns, response.categories)[None].astype(float)
+    else:
+        y = np.array([read(node) for node in response.values])
+    censoring = _censoring(response, frame, columns)
+    upper = None
+    if response.upper:
+        upper = np.where(censoring == 3, numeric(response.upper, columns), y[0] + 1)
+        problem = f"{response.upper} is not above {response.name}"
+        refuse_rows(frame, ~(upper > y[0]), problem, "An interval needs a larger upper end.")
+    trials = read(response.trials) if response.trials else None
+    return Outcome(y, read_weights(response, frame), trials, censoring, upper)
+
+
+def read_weights(response: Response, frame: pd.DataFrame) -> Array:
+    """Frequency weights as they are; survey weights scaled to a mean of one."""
+    if response.weights is None:
+        return np.ones(len(frame))
+    weights = np.broadcast_to(numeric(response.weights, columns_of(frame)), len(frame))
+    problem = f"The weight {response.weights}"
+    bad = ~(np.isfinite(weights) & (weights > 0))
+    remedy = f'Leave those rows out with subset="{response.weights} > 0".'
+    refuse_rows(frame, bad, f"{problem} is not above zero", remedy)
+    if not response.frequency_weights:
+        return weights / weights.mean()
+    remedy = "Frequency weights count repeats; pass survey weights as weights=."
+    refuse_rows(frame, weights % 1 != 0, f"{problem} is not a whole number", remedy)
+    return weights
+
+
+def _censored(call: Node) -> Response:
+    if any(arg.kind == "keyword" and arg.text == "event" for arg in call.args):
+        bound = call.arguments("y", "event", required=2)
+    elif len(call.args) == 3:
+        bound = call.arguments("y", "upper", "status", required=3)
+    else:
+        bound = call.arguments("y", "status", required=2)
+    y = bound["y"]
+    return Response(
+        str(y), (y,), status=bound.get("status"), event=bound.get("event"), upper=bound.get("upper")
+    )
+
+
+def _censoring(response: Response, frame: pd.DataFrame, columns: Columns) -> Array:
+    if response.event:
+        event = np.broadcast_to(numeric(response.event, columns), len(frame))
+        remedy = "Use 1 where the event was seen and 0 where follow-up ended first."
+        refuse_rows(frame, ~np.isin(event, (0, 1)), f"{response.event} is not 0 or 1", remedy)
+        return (event == 0).astype(int)
+    if response.status is None:
+        return np.zeros(len(frame), dtype=int)
+    allowed = CENSORING if response.upper else CENSORING[:3]
+    if not set(observed_levels(response.status, columns)) <= set(allowed):
+        raise DataError(
+            f"The status {response.status} must hold only {listing(allowed)}. {_advice(response)}"
+        )
+    return level_codes(response.status, columns, CENSORING)
+
+
+def _advice(response: Response) -> str:
+    if response.upper:
+        return (
+            "With three arguments, censored gives the ends of an interval in which the event lay. "
+            "It is not R's Surv(start, stop, event): delayed entry cannot be fitted. If follow-up "
+            f"began at {response.name}, write censored(I({response.upper} - {response.name}), "
+            f"event={response.status}) for the time since then."
+        )
+    # R's Surv and brms's cens read 0 and 1 in opposite ways, so neither is guessed.
+    return (
+        "For a column that is 1 when the event was seen, write "
+        f"censored({response.name}, event={response.status})."
+    )

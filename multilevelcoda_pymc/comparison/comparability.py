@@ -1,0 +1,51 @@
+"""Whether models' likelihoods can be set against each other."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.errors import Error
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.prediction.surface import checked_fit
+
+
+def outcome_signature(m: Fit) -> list[float]:
+    """A few numbers that agree only for likelihoods of the same data, on the same measure."""
+    response = checked_fit(m).equation.response
+    outcome = m.encoded.outcome
+    y = outcome.y[np.argsort([str(node) for node in response.values])]
+    if response.composition:
+        y = np.nan_to_num(y / np.nansum(y, axis=0))
+    if response.categories:  # Categories coded 1 to 5 are the same events as the counts.
+        numeric = pd.to_numeric(pd.Index(response.categories), errors="coerce")
+        y = y if numeric.isna().any() else numeric.to_numpy(float)[y.astype(int)]
+    is_atom = np.full(y.shape[1], m.equation.family.is_discrete) | (
+        (y[0] == 0) & m.equation.family.has_zero_mass
+    )
+    probe = np.random.default_rng(0).random(y.shape)
+    return [float((probe * x).sum()) for x in (y, outcome.weights, outcome.censoring, is_atom)]
+
+
+def check_comparable(signatures: Mapping[str, Sequence[float]]) -> None:
+    """Refuse models whose likelihoods cannot be set against each other."""
+    for (first, a), (second, b) in pairwise(signatures.items()):
+        if not np.allclose(a[:-1], b[:-1], rtol=1e-11, atol=0):
+            raise Error(
+                f"{first!r} and {second!r} were not fitted to the same outcome values and weights. "
+                "Drop incomplete rows before fitting both, and use a family (lognormal) instead "
+                "of transforming the outcome."
+            )
+        if a[-1] != b[-1]:
+            raise Error(
+                f"One of {first!r} and {second!r} gives probabilities and the other densities, "
+                "which cannot be compared. Use predictive checks."
+            )
+
+
+def single_fit(m: Fit) -> Fit:
+    """Refuse a pooled fit, whose draws belong to several data sets."""
+    if checked_fit(m).imputations > 1:
+        raise Error("A pooled fit has no one likelihood. Evaluate each imputation's fit instead.")
+    return m

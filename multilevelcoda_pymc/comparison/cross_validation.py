@@ -1,0 +1,198 @@
+"""`loo`, `kfold` and `compare`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace as copied
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats import compare as arviz_compare
+from arviz_stats.base import array_stats
+from arviz_stats.utils import ELPDData, ELPDDataLOO, ELPDDataLOOKFold
+from msgspec.structs import replace
+from scipy.special import logsumexp
+
+from multilevelcoda_pymc.arrays import Array, Seed, generator, group_sums, new_seed
+from multilevelcoda_pymc.backends.protocol import Settings
+from multilevelcoda_pymc.comparison.comparability import (
+    check_comparable,
+    outcome_signature,
+    single_fit,
+)
+from multilevelcoda_pymc.data.frames import Names, cluster_ids, clusters, column_names
+from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_count, listing, warn
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.fitting.sampling import sample_posterior
+from multilevelcoda_pymc.model.model import Model
+from multilevelcoda_pymc.prediction.cluster_likelihood import cluster_log_likelihood
+from multilevelcoda_pymc.prediction.pointwise import pointwise
+from multilevelcoda_pymc.prediction.surface import surface_of
+from multilevelcoda_pymc.progress import progress
+from multilevelcoda_pymc.workers import Executor, distributed
+
+_NEGLIGIBLE = 12.0  # A unit's log score this far below the best one's adds nothing to a mixture.
+
+
+def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
+    """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
+
+    By default a row is left out, which asks about a new day of a known person. With `by`, an id
+    column or "cluster", a whole cluster is left out and its effects are integrated over, which
+    asks about a new person.
+    """
+    surface, ids = surface_of(single_fit(m)), _cluster_ids(m, by)
+    labels = clusters(m.data, ids).categories if ids else pd.RangeIndex(len(m.data))
+    efficiency = float(np.nanmean(m.summary()["ess_bulk"])) / surface.count
+    if surface.count < 100:
+        raise Error(f"LOO needs at least 100 draws, not {surface.count}. Refit with more.")
+    found = np.empty((3, len(labels)))
+    for units, values in cluster_log_likelihood(m, ids) if ids else pointwise(m):
+        found[:, units] = _smoothed(values.T, efficiency)
+    elpd, k = (_labelled(values, labels, ids) for values in found[:2])
+    limit = min(1 - 1 / np.log10(surface.count), 0.7)
+    if unreliable := int((found[1] > limit).sum()):
+        warn(
+            f"{unreliable:,} of {len(labels):,} Pareto k values are above {limit:.2f}, so this LOO "
+            "estimate may be too optimistic. Use mc.kfold, which refits.",
+            ConvergenceWarning,
+        )
+    return ELPDDataLOO(
+        **_totals(m, elpd, found[2], surface.count),
+        warning=bool(unreliable),
+        good_k=limit,
+        pareto_k=k,
+    )
+
+
+def kfold(
+    m: Fit,
+    k: int = 10,
+    by: str | Sequence[str] | None = None,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+    executor: Executor = None,
+) -> ELPDDataLOOKFold:
+    """K-fold cross-validation, by refitting with the same design and priors.
+
+    With `by`, an id column or "cluster", whole clusters are held out. Each held-out row is scored
+    on its own, with new effects for a group that was not fitted. The seed is fixed by default so
+    that different models get the same folds. `executor` is as in `simulation_study`.
+    """
+    ids, rng, rows = _cluster_ids(single_fit(m), by), generator(random_seed), len(m.data)
+    members = clusters(m.data, ids) if ids else None
+    units = np.arange(rows) if members is None else members.codes
+    check_count("k", k, 2, int(units.max()) + 1)
+    folds = (rng.permutation(int(units.max()) + 1) % k)[units]
+    held_out, troubled = np.empty(rows), 0
+    model = m.refittable("kfold")
+    tasks = [(model, replace(m.settings, seed=new_seed(rng)), folds == fold) for fold in range(k)]
+    with progress(progressbar) as shown:
+        shown.stage("Refitting", k)
+        for done, (own, scores, problems) in enumerate(
+            distributed(_score_fold, tasks, k, executor), 1
+        ):
+            held_out[own], troubled = scores, troubled + bool(problems)
+            shown.reached(done)
+    if troubled:
+        warn(
+            f"{troubled} of {k} refits failed a convergence check. Fit with more draws first.",
+            ConvergenceWarning,
+        )
+    surface = surface_of(m)
+    in_sample = _predictive_density(pointwise(m), rows)
+    labels = pd.RangeIndex(rows) if members is None else members.categories
+    elpd, optimism = group_sums(np.array([held_out, in_sample - held_out]), units, len(labels))
+    totals = _totals(m, _labelled(elpd, labels, ids), optimism, surface.count)
+    totals["good_k"] = None
+    return ELPDDataLOOKFold(**totals, warning=bool(troubled), n_folds=k)
+
+
+def compare(
+    models: Mapping[str, Fit | ELPDData], by: str | Sequence[str] | None = None
+) -> pd.DataFrame:
+    """ArviZ's ranking of models, by `loo` or by the `loo` or `kfold` results given.
+
+    Compositional outcomes are all scored in ilr coordinates, so their families can be compared.
+    """
+    if not isinstance(models, Mapping) or len(models) < 2:
+        raise Error("Pass a dict of two or more models: mc.compare({'full': m1, 'simple': m0}).")
+    signatures = {
+        name: m.elpd_i.attrs.get("outcome") if isinstance(m, ELPDData) else outcome_signature(m)
+        for name, m in models.items()
+    }
+    check_comparable({name: x for name, x in signatures.items() if x is not None})
+    scores = {name: m if isinstance(m, ELPDData) else loo(m, by) for name, m in models.items()}
+    if len({score.n_data_points for score in scores.values()}) > 1:
+        raise Error("These results score different rows or clusters. Compute them all alike.")
+    # ArviZ's stacking exponentiates the scores, which underflows for whole clusters.
+    best = np.max([score.elpd_i.to_numpy() for score in scores.values()], axis=0)
+    relative = {
+        name: copied(score, elpd_i=(score.elpd_i - best).clip(min=-_NEGLIGIBLE))
+        for name, score in scores.items()
+    }
+    with np.errstate(all="ignore"):
+        table = arviz_compare(scores, method="pseudo-bma", round_to="none")
+        return table.assign(weight=arviz_compare(relative, round_to="none")["weight"])
+
+
+def _score_fold(
+    model: Model, settings: Settings, held_out: Array, cores: int | None
+) -> tuple[Array, Array, list[str]]:
+    refit = sample_posterior(model.restricted(~held_out), settings, cores, adjust=False)
+    weights = model.encoded[0].outcome.weights[held_out]
+    scored = pointwise(refit, model.rows[held_out], weights, settings.seed)
+    return held_out, _predictive_density(scored, len(weights)), refit.convergence_problems()
+
+
+def _cluster_ids(m: Fit, by: Names) -> tuple[str, ...]:
+    design, names = m.design, column_names(by, "by")
+    known = [*design.groupings, *(design.idvars[: k + 1] for k in range(len(design.idvars)))]
+    if not names or names == ("row",):
+        return ()
+    for ids in known:
+        if names in (ids, ids[-1:], (":".join(ids),)):
+            return ids
+    if names == ("cluster",) and (ids := cluster_ids(m.data, design.idvars, design.groupings)):
+        return ids
+    raise Error(
+        f"by={by!r} does not name one grouping of the model. Choose from "
+        f"{listing(dict.fromkeys(map(':'.join, known))) or 'none'}."
+    )
+
+
+def _smoothed(values: Array, efficiency: float) -> Array:
+    """elpd, Pareto k and the effective parameters of each (unit, draw) row."""
+    found = np.zeros((3, len(values)))
+    if (missed := np.isneginf(values)).any():  # Every node of an integral left the link's range.
+        lowest = values.min(1, keepdims=True, where=~missed, initial=values.max())
+        values = np.where(missed, lowest, values)
+    varying = np.ptp(values, axis=1) > 1e-12  # A certain outcome has no tail to smooth.
+    found[0], rows = values[:, 0], values[varying]
+    if varying.any():
+        log_weights, found[1, varying] = array_stats.psislw(rows, r_eff=efficiency)
+        found[0, varying] = logsumexp(log_weights + rows, axis=1) - logsumexp(log_weights, axis=1)
+    found[2] = logsumexp(values, axis=1) - np.log(values.shape[1]) - found[0]
+    return found
+
+
+def _predictive_density(blocks: Iterable[tuple[Array, Array]], count: int) -> Array:
+    density = np.empty(count)
+    for rows, values in blocks:
+        density[rows] = logsumexp(values, axis=0) - np.log(len(values))
+    return density
+
+
+def _labelled(values: Array, labels: pd.Index, ids: Sequence[str]) -> xr.DataArray:
+    return xr.DataArray(values, {"cluster" if ids else "row": labels.to_numpy()})
+
+
+def _totals(m: Fit, elpd: xr.DataArray, optimism: Array, draws: int) -> dict[str, object]:
+    return {
+        "elpd": float(elpd.sum(skipna=False)),
+        "se": float(np.sqrt(elpd.size * elpd.var())),
+        "p": float(optimism.sum()),
+        "n_samples": draws,
+        "n_data_points": elpd.size,
+        "scale": "log",
+        "elpd_i": elpd.assign_attrs(outcome=outcome_signature(m)),
+    }

@@ -1,0 +1,129 @@
+"""Checks and imputation for SGB fits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from scipy.stats import kstwobign
+
+from multilevelcoda_pymc.arrays import Array, Seed, generator
+from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.errors import Error, check_choice
+from multilevelcoda_pymc.families.sgb import completed
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.prediction.checks import thinned
+from multilevelcoda_pymc.prediction.estimates import Estimates, check_size, crossed
+from multilevelcoda_pymc.prediction.rows import RowEvaluator
+from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DRAWS_PER_CHAIN = 50
+_GRID = np.linspace(0, 1, 101)
+
+
+@dataclass(eq=False, repr=False)
+class GoodnessOfFit(Estimates):
+    """Each part's distance from its Beta distribution, with a posterior predictive `p_value`."""
+
+    curves: Array = field(default_factory=lambda: np.zeros(0))  # (parts, draws, grid)
+    counts: tuple[int, ...] = ()
+
+    def plot(self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None) -> "Figure":
+        """A P–P plot per part, drawn as its departure from the diagonal."""
+        return attached("GoodnessOfFit.plot")(self, ci_prob, labels)
+
+
+def goodness_of_fit(m: Fit) -> GoodnessOfFit:
+    """Kolmogorov–Smirnov and Cramér–von Mises checks of an SGB fit, part by part.
+
+    Under the model, each row's z = closure((u / b)^a) is Dirichlet(p), so each z_k is Beta. Rows
+    with gaps use their observed parts. Weights are not used.
+    """
+    surface, y = surface_of(_sgb_fit(m), thinned(m, _DRAWS_PER_CHAIN)), m.encoded.outcome.y
+    check_size(y.size * surface.count, "Check a fit to a sample of the rows.")
+    evaluator, levels = (
+        RowEvaluator(m.equation, surface, m.data, 0),
+        np.empty((len(y), surface.count, y.shape[1])),
+    )
+    for rows in evaluator.blocks():
+        a, log_b, p = _gamma_form(surface, evaluator.etas(rows))
+        observed = ~np.isnan(y[:, None, rows])
+        z = special.softmax(
+            np.where(observed, a * (np.log(y[:, None, rows]) - log_b), -np.inf), axis=0
+        )
+        levels[..., rows] = special.betainc(p, (p * observed).sum(0) - p * observed, z)
+    statistics, p_values, curves, counts = [], [], [], []
+    for own, amounts in zip(levels, y, strict=True):
+        ordered = np.sort(own[:, ~np.isnan(amounts)])
+        count = ordered.shape[1]
+        gaps = ordered - (np.arange(count) + 0.5) / count
+        largest, squares = np.abs(gaps).max(1) + 0.5 / count, (gaps**2).sum(1) + 1 / (12 * count)
+        statistics += [largest, squares]
+        p_values += [
+            kstwobign.sf(largest * (count**0.5 + 0.12 + 0.11 / count**0.5)).mean(),
+            _cramer_tail(squares).mean(),
+        ]
+        curves.append([np.searchsorted(row, _GRID, "right") / count for row in ordered])
+        counts.append(count)
+    keys = crossed(
+        {"part": surface.family.components(surface.response)}, {"statistic": ["KS", "CvM"]}
+    )
+    quantity, extra = "Distance from the Beta distribution", {"p_value": np.array(p_values)}
+    return GoodnessOfFit(
+        keys,
+        np.array(statistics),
+        surface.chains,
+        quantity,
+        None,
+        extra,
+        np.array(curves),
+        tuple(counts),
+    )
+
+
+def impute_parts(m: Fit, kind: str = "expected", random_seed: Seed = None) -> Estimates:
+    """The whole composition of each fitted row that has gaps, closed to the total.
+
+    "expected" gives the conditional Aitchison mean for each posterior draw, and "predictive" draws
+    the missing parts. Ratios of the observed parts are kept.
+    """
+    check_choice("kind", kind, ("expected", "predictive"))
+    surface, y = surface_of(_sgb_fit(m)), m.encoded.outcome.y
+    rows, recipe = np.flatnonzero(np.isnan(y).any(0)), surface.response.composition
+    if not len(rows) or recipe is None:
+        raise Error("No fitted row has a missing part. Keep such rows with complr(missing='keep').")
+    check_size(len(y) * len(rows) * surface.count, "Fit fewer draws.")
+    etas = RowEvaluator(m.equation, surface, m.data, 0).etas(rows)
+    rng = generator(random_seed) if kind == "predictive" else None
+    values = recipe.total * completed(y[:, None, rows], *_gamma_form(surface, etas), rng)
+    keys = crossed(
+        pd.DataFrame({"row": m.data.index[rows].to_flat_index()}), {"part": recipe.parts}
+    )
+    return Estimates(
+        keys, values.transpose(2, 0, 1).reshape(len(keys), -1), surface.chains, "Amount", None
+    )
+
+
+def _gamma_form(surface: Surface, etas: list[Array]) -> tuple[Array, Array, Array]:
+    assert surface.family.gamma_form
+    return surface.family.gamma_form(surface.values(etas))
+
+
+def _sgb_fit(m: Fit) -> Fit:
+    if checked_fit(m).equation.family.gamma_form is None:
+        raise Error(f"This needs family='sgb', not {m.equation.family.name!r}. Try mc.plot_ppc.")
+    return m
+
+
+def _cramer_tail(statistic: Array) -> Array:
+    """The limiting distribution's tail (Anderson and Darling 1952)."""
+    x, j = np.minimum(statistic, 5.0)[:, None], np.arange(12)
+    q = (4 * j + 1) ** 2 / (16 * x)
+    weights = np.exp(special.gammaln(j + 0.5) - special.gammaln(j + 1)) * np.sqrt(4 * j + 1)
+    terms = weights * np.exp(-2 * q) * special.kve(0.25, q) / (np.pi**1.5 * np.sqrt(x))
+    return np.clip(1 - terms.sum(1), 0, 1)

@@ -1,0 +1,1 @@
+"""What happens to the outcome when time moves, or a covariate changes."""

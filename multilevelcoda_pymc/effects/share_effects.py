@@ -1,0 +1,59 @@
+"""Effects of covariates that sum to one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.effects.contrasts import comparison
+from multilevelcoda_pymc.effects.movable import Movable, movable
+from multilevelcoda_pymc.effects.moves import effects
+from multilevelcoda_pymc.effects.question import Question
+from multilevelcoda_pymc.errors import Error, check_choice
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.surface import Surface, surface_of
+
+
+def share_effects(
+    m: Fit,
+    reference: str,
+    at: Mapping[str, Any] | None = None,
+    composition: str | None = None,
+    *,
+    contrast: str = "difference",
+) -> Estimates:
+    """Each part's slope against a reference part: the coefficients if that part were dropped.
+
+    It is the change in the linear predictor when the whole moves from `reference` to the part.
+    `contrast="ratio"` exponentiates it.
+    """
+    surface = surface_of(m)
+    parts = shares_of(surface, composition)
+    check_choice("reference", reference, parts.parts)
+    corners, base = parts.total * np.eye(len(parts.parts)), parts.parts.index(reference)
+    moves = pd.DataFrame({"reference": reference, "part": np.delete(parts.parts, base)})
+    steps = np.delete(corners - corners[base], base, axis=0)[:, None]
+    question = Question(dict(zip(parts.parts, corners[base], strict=True)), at=at)
+    found = effects(
+        surface,
+        parts,
+        moves,
+        lambda _, span: steps[span],
+        question,
+        comparison(surface, "link", contrast),
+    )
+    keys, quantity = (
+        found["keys"].drop(columns="level"),
+        f"{found['quantity']}, against {reference}",
+    )
+    return Estimates(keys, found["values"], surface.chains, quantity, found["null"])
+
+
+def shares_of(surface: Surface, composition: str | None) -> Movable:
+    """The model's `shares(...)` term."""
+    parts = movable(surface, composition or ("shares" if len(surface.shares) == 1 else None))
+    if parts.recipe:
+        raise Error("This is for a shares(...) term. For log-ratios, use pivot_coord.")
+    return parts

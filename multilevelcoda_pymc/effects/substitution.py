@@ -1,0 +1,247 @@
+"""`substitution` and `reallocate`: what happens to the outcome when time moves between parts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.effects.contrasts import comparison
+from multilevelcoda_pymc.effects.movable import movable
+from multilevelcoda_pymc.effects.moves import Steps, effects
+from multilevelcoda_pymc.effects.question import Question
+from multilevelcoda_pymc.errors import Error, check_choice, listing
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.prediction.estimates import Estimates, crossed
+from multilevelcoda_pymc.prediction.interval_text import substitution_table
+from multilevelcoda_pymc.prediction.surface import Surface, surface_of
+from multilevelcoda_pymc.simplex.operations import checked_finite
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_DELTAS = 10_000
+REMAINING = "remaining"
+
+
+@dataclass(eq=False, repr=False)
+class Substitution(Estimates):
+    """The effect of each move, by level, parts and delta."""
+
+    parts: tuple[str, ...] = ()
+    total: float = 1.0
+    pooled: tuple[str, ...] = ()  # covariates whose values all start from the same composition
+
+    def table(  # type: ignore[override]
+        self,
+        delta: float | None = None,
+        ci_prob: float = 0.95,
+        digits: int | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> pd.DataFrame:
+        """A to-by-from matrix of "estimate [lower, upper]", with a block per level.
+
+        `delta` may be left out if there is only one. A star marks an interval that excludes 0, or 1
+        for a ratio, and a dagger a move that leaves the range of the data. `digits` defaults to
+        what the precision supports, and `labels` renames parts.
+        """
+        deltas = self.keys["delta"].to_numpy()
+        if delta is None and len(set(deltas)) == 1:
+            delta = deltas[0]
+        rows = (
+            np.isclose(deltas, checked_finite(delta, "delta"), rtol=1e-9, atol=0)
+            if np.isscalar(delta)
+            else np.zeros(1, bool)
+        )
+        if not rows.any():
+            raise Error(
+                "Pass table(delta=…) one of the deltas computed: "
+                f"{listing(pd.unique(deltas).tolist())}."
+            )
+        chosen = replace(
+            self,
+            keys=self.keys[rows],
+            values=self.values if rows.all() else self.values[rows],
+            extra={k: v[rows] for k, v in self.extra.items()},
+        )
+        blocks = [key for key in self.keys if key not in ("from_part", "to_part", "delta")]
+        order = (*self.parts, REMAINING)
+        summary = chosen.summary(ci_prob)
+        table = substitution_table(summary, blocks, order, self.null or 0.0, digits, labels or {})
+        return table.rename_axis(index={name: f"{name} (pooled reference)" for name in self.pooled})
+
+    def plot(  # type: ignore[override]
+        self,
+        to: str | None = None,
+        *,
+        level: str | None = None,
+        ci_prob: float = 0.95,
+        labels: Mapping[str, str] | None = None,
+        unit: str | None = None,
+    ) -> "Figure":
+        """Effects against delta with ribbons, levels side by side; a row per receiving part.
+
+        `to` picks one receiving part, `labels` renames parts, levels or the outcome, and `unit`
+        names the deltas' unit (minutes for a total of 1440, hours for 24).
+        """
+        return attached("Substitution.plot")(self, to, level, ci_prob, labels, unit)
+
+
+def substitution(
+    m: Fit | Surface,
+    delta: Any,
+    ref: Any = "grandmean",
+    level: str | Sequence[str] | None = None,
+    kind: str = "one-to-one",
+    at: Mapping[str, Any] | None = None,
+    scale: str = "response",
+    composition: str | None = None,
+    *,
+    by: str | Sequence[str] | None = None,
+    factors: str = "observed",
+    contrast: str = "difference",
+    standardize: bool = False,
+    weight: str = "equal",
+    group_effects: str | None = None,
+) -> Substitution:
+    """The change in the outcome when `delta` moves from one part to another.
+
+    Parameters
+    ----------
+    delta
+        One or more amounts, in the units of the total. A negative one reverses the move.
+    ref
+        The starting composition: "grandmean", each cluster's own ("clustermean"), or a mapping
+        of part to amount.
+    level
+        "between", "within" or "aggregate"; by default every level that the model has.
+    kind
+        "one-to-one"; or between one part and the remaining ones, which give or take equal
+        amounts ("one-to-all") or amounts in proportion to their size ("proportional").
+    at
+        Covariate values to evaluate at, such as {"Female": [0, 1]}. Each becomes a column. All
+        start from the same, pooled composition.
+    by
+        Columns whose subgroups each start from their own composition and covariates.
+    factors
+        Average over other factors with their "observed" frequencies, or their levels "equal".
+    scale, contrast
+        "response" or "link"; "difference", "ratio", "odds_ratio" or "hazard_ratio".
+    composition
+        Which one to move within, if the model has several.
+    standardize
+        Give differences in SDs of the outcome.
+    weight
+        Count each cluster once ("equal"), or by its number of rows ("proportional").
+    group_effects
+        "zero", or "integrate" to average over the population of groups. By default they are
+        each cluster's own for "clustermean" and otherwise zero.
+    """
+    check_choice("kind", kind, ("one-to-one", "one-to-all", "proportional"))
+    surface = surface_of(m)
+    parts = movable(surface, composition)
+    deltas = _deltas(delta)
+    pairs, steps = (
+        _pairwise(parts.parts, deltas)
+        if kind == "one-to-one"
+        else _against_rest(parts.parts, deltas, kind)
+    )
+    moves = crossed(
+        pd.DataFrame(pairs, columns=["from_part", "to_part"]), {"delta": deltas.tolist()}
+    )
+    question = Question(ref, level, at, weight, group_effects, by, factors)
+    compared = comparison(surface, scale, contrast, standardize)
+    found = effects(surface, parts, moves, steps, question, compared, with_support=True)
+    pooled = tuple(at) if at and question.pools_references else ()
+    return Substitution(**found, parts=parts.parts, total=parts.total, pooled=pooled)
+
+
+def reallocate(
+    m: Fit | Surface,
+    moves: Mapping[str, Mapping[str, float]],
+    ref: Any = "grandmean",
+    level: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    scale: str = "response",
+    composition: str | None = None,
+    *,
+    by: str | Sequence[str] | None = None,
+    factors: str = "observed",
+    contrast: str = "difference",
+    standardize: bool = False,
+    weight: str = "equal",
+    group_effects: str | None = None,
+) -> Estimates:
+    """The effects of named moves, such as {"walk more": {"SB": -40, "LPA": 30, "MVPA": 10}}.
+
+    Each move must add up to zero. The other arguments are those of `substitution`.
+    """
+    if not isinstance(moves, Mapping) or not moves:
+        raise Error("Name each move: {'walk more': {'SB': -30, 'LPA': 30}}.")
+    surface = surface_of(m)
+    parts = movable(surface, composition)
+    steps = np.array(
+        [parts.vector(move, f"The move {name!r}", 0.0) for name, move in moves.items()]
+    )
+    for name, step in zip(moves, steps, strict=True):
+        if abs(step.sum()) > 1e-9 * np.abs(step).sum():
+            raise Error(f"The move {name!r} adds up to {step.sum():g}. Take as much as you give.")
+    question = Question(ref, level, at, weight, group_effects, by, factors)
+    compared = comparison(surface, scale, contrast, standardize)
+    return Estimates(
+        **effects(
+            surface,
+            parts,
+            pd.DataFrame({"move": list(moves)}),
+            lambda _, span: steps[span, None],
+            question,
+            compared,
+            with_support=True,
+        )
+    )
+
+
+def _deltas(delta: Any) -> Array:
+    if (
+        hasattr(delta, "__len__")
+        and np.ndim(delta[:1] if isinstance(delta, range) else delta)
+        and not 0 < len(delta) <= MAX_DELTAS
+    ):
+        raise Error(f"Give between 1 and {MAX_DELTAS:,} deltas, such as delta=range(1, 31).")
+    return pd.unique(checked_finite(delta, "deltas").ravel())
+
+
+def _pairwise(parts: Sequence[str], deltas: Array) -> tuple[list[tuple[str, str]], Steps]:
+    to, source = np.array(list(permutations(range(len(parts)), 2))).T
+    axes = np.eye(len(parts))
+
+    def steps(_: Array, span: slice) -> Array:
+        pair, delta = np.divmod(np.arange(span.start, span.stop), len(deltas))
+        return ((axes[to[pair]] - axes[source[pair]]) * deltas[delta, None])[:, None]
+
+    return [(parts[i], parts[j]) for i, j in zip(source, to, strict=True)], steps
+
+
+def _against_rest(
+    parts: Sequence[str], deltas: Array, kind: str
+) -> tuple[list[tuple[str, str]], Steps]:
+    if REMAINING in parts:
+        raise Error(f"{kind} moves call the other parts {REMAINING!r}. Rename your part.")
+    signed = np.concatenate([deltas, -deltas])
+
+    def steps(start: Array, span: slice) -> Array:
+        part, delta = np.divmod(np.arange(span.start, span.stop), len(signed))
+        own = np.eye(len(parts))[part, None]
+        others = (1 - own) * (start if kind == "proportional" else 1)
+        size = others.sum(-1, keepdims=True)
+        # Shares may leave nothing in the other parts; they then give or take alike.
+        directions = own - np.where(
+            size > 0, others / np.where(size > 0, size, 1), (1 - own) / (len(parts) - 1)
+        )
+        return directions * signed[delta, None, None]
+
+    return [pair for part in parts for pair in ((REMAINING, part), (part, REMAINING))], steps

@@ -1,0 +1,246 @@
+"""The `Fit`: a model, the rows it was fitted on, and its posterior."""
+
+import html
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Protocol, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from multilevelcoda_pymc.arrays import Seed
+from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.backends.native import with_group_effects
+from multilevelcoda_pymc.backends.protocol import ATTACHED, Settings
+from multilevelcoda_pymc.errors import ConvergenceWarning, Error, listing, warn
+from multilevelcoda_pymc.fitting.summary import (
+    convergence_problems,
+    describe,
+    diagnostics,
+    parameter_draws,
+)
+from multilevelcoda_pymc.io.saved_fit import read_fit, write_fit
+from multilevelcoda_pymc.model.binding import Data
+from multilevelcoda_pymc.model.draws import Draws
+from multilevelcoda_pymc.model.encoded import EncodedEquation
+from multilevelcoda_pymc.model.equation import Equation
+from multilevelcoda_pymc.model.generative import generative_model
+from multilevelcoda_pymc.model.model import Model
+from multilevelcoda_pymc.priors.choice import PriorTable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Rows(Protocol):
+    """What `predict` returns."""
+
+    @property
+    def draws(self) -> xr.DataArray: ...
+
+    def summary(self, ci_prob: float = 0.95) -> pd.DataFrame: ...
+
+    def plot(self, ci_prob: float = 0.95) -> "Figure": ...
+
+    def sum_parts(self, groups: Mapping[str, Sequence[str]]) -> Self: ...
+
+    def shares(self, parts: Sequence[str]) -> Self: ...
+
+
+UNADJUSTED = "unadjusted_posterior"  # the sampler's own draws, where a survey design moved them
+_FEWEST_DEGREES = 3  # Below this, a t distribution has no variance.
+
+
+class Fit:
+    """A fitted model, made by `fit` or `load`.
+
+    `idata` is the ArviZ DataTree, and `data` holds the rows and columns that the model used.
+    """
+
+    def __init__(
+        self, model: Model, idata: xr.DataTree, settings: Settings, imputations: int = 1
+    ) -> None:
+        self.model = model
+        self.spec = model.spec
+        self.design = model.design
+        self.data = model.rows
+        self.idata = idata
+        self.settings = settings
+        self.imputations = imputations  # how many fits' chains were pooled
+
+    @property
+    def equation(self) -> Equation:
+        (only,) = self.design.equations
+        return only
+
+    @property
+    def encoded(self) -> EncodedEquation:
+        (only,) = self.model.encoded
+        return only
+
+    @cached_property
+    def pymc_model(self) -> pm.Model:
+        """The generative PyMC model. Its variables are those of `idata`."""
+        return generative_model(self.model)
+
+    def refittable(self, purpose: str) -> Model:
+        """The model, unless the draws may be of one that the user added to."""
+        if self.settings.backend == ATTACHED:
+            raise Error(
+                f"{purpose} refits the model, and would leave out whatever was added to it before "
+                "attach. Use the result of mc.fit, or compare attached fits with mc.loo."
+            )
+        return self.model
+
+    @property
+    def formula(self) -> str:
+        return self.design.formula
+
+    @property
+    def priors(self) -> PriorTable:
+        """The priors in force."""
+        return PriorTable(self.spec.priors)
+
+    @property
+    def draws(self) -> xr.DataArray:
+        """The draws behind `summary`: (chain, draw, parameter)."""
+        return parameter_draws(self.idata["posterior"].to_dataset())
+
+    def arrays(self, group: str = "posterior") -> Draws:
+        return Draws(self.equation, self.idata[group].to_dataset())
+
+    @cached_property
+    def unadjusted(self) -> Draws:
+        """The draws as they were sampled. Only those are a posterior, as likelihoods need."""
+        sampled = with_group_effects(self.model, self._sampled, self.settings.seed)
+        return Draws(self.equation, sampled)
+
+    @property
+    def _sampled(self) -> xr.Dataset:
+        return self.idata[UNADJUSTED if UNADJUSTED in self.idata else "posterior"].to_dataset()
+
+    def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
+        """A row per parameter: mean, SD, equal-tailed interval, R-hat and effective sizes."""
+        draws = self.draws
+        table = describe(draws.to_numpy().reshape(-1, draws.sizes["parameter"]).T, ci_prob)
+        return pd.DataFrame(table, draws.indexes["parameter"]).join(self._diagnostics)
+
+    def convergence_problems(self) -> list[str]:
+        return convergence_problems(self._diagnostics, self.idata["sample_stats"].to_dataset())
+
+    def problems(self) -> list[str]:
+        """Failed convergence checks and other reasons to doubt the fit, each with what to do."""
+        design = self.design
+        found = self.convergence_problems()
+        if self.spec.separated:
+            found.append(
+                f"Separation: {listing(self.spec.separated, 5)} can predict some rows perfectly, "
+                "so only the priors limit the size of those coefficients. Merge rare categories, "
+                "or drop the term."
+            )
+        if design.lacks_adjustment:
+            found.append(
+                "This weighted fit was saved by version 0.1, whose intervals ignore the survey "
+                "design and are too narrow. Refit it to adjust them."
+            )
+        if design.survey and design.survey.degrees_of_freedom < _FEWEST_DEGREES:
+            found.append(
+                f"The design has only {design.survey.degrees_of_freedom} degrees of freedom, so "
+                "means and SDs are unstable. Pass psu= the units that were sampled."
+            )
+        return found
+
+    def warned(self) -> Self:
+        """The same fit, after a warning for each of its problems."""
+        for message in self.problems():
+            warn(message, ConvergenceWarning)
+        return self
+
+    def plot(self, ci_prob: float = 0.95) -> "Figure":
+        """A forest plot of the parameters."""
+        return attached("Fit.plot")(self, ci_prob)
+
+    def predict(
+        self,
+        newdata: Data | None = None,
+        kind: str = "expected",
+        group_effects: str = "fitted",
+        random_seed: Seed = None,
+    ) -> Rows:
+        """Predict each row of `newdata`, or of the fitted data.
+
+        Parameters
+        ----------
+        newdata
+            A frame with the raw parts and the covariates. A fitted id keeps its fitted mean
+            composition; a new id gets the mean of its new rows; without an id column, each row
+            is its own mean.
+        kind
+            "expected" value, "linear" predictor, or "predictive" draws of new outcomes.
+        group_effects
+            "fitted" uses a known group's own effects and draws a new group's; a missing id column
+            means none. "zero" leaves them out, and "integrate" averages over new groups.
+        """
+        return attached("Fit.predict")(self, newdata, kind, group_effects, random_seed)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one netCDF file. It holds the participant-level rows that the model used."""
+        write_fit(path, self.model, self.idata, self.settings, self.imputations)
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.heading(), "", self._table().to_string()])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape('\n'.join(self.heading()))}</pre>{self._table().to_html()}"
+
+    @cached_property
+    def _diagnostics(self) -> pd.DataFrame:
+        # Imputations differ on purpose, so each is checked on its own.
+        draws = parameter_draws(self._sampled)
+        runs = np.split(np.arange(draws.sizes["chain"]), self.imputations)
+        tables = np.array([diagnostics(draws[chains]) for chains in runs])
+        combined = {
+            "r_hat": tables[..., 0].max(0),
+            "ess_bulk": tables[..., 1].sum(0),
+            "ess_tail": tables[..., 2].sum(0),
+        }
+        return pd.DataFrame(combined, draws.indexes["parameter"])
+
+    def _table(self) -> pd.DataFrame:
+        formats = {"r_hat": "{:.2f}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}"}
+        return self.summary().apply(
+            lambda column: column.map(formats.get(column.name, "{:#.3g}").format)
+        )
+
+    def heading(self) -> list[str]:
+        """Lines on the formula, family, data and draws, then any convergence problems."""
+        spec = self.spec
+        sizes = self.idata["posterior"].sizes
+        rows = f"{len(self.data):,} rows"
+        if spec.subset:
+            rows += f" with {spec.subset}"
+        if spec.dropped_rows:
+            rows += f" ({spec.dropped_rows:,} dropped for missing values)"
+        for group in (group for predictor in self.design.predictors for group in predictor.groups):
+            rows += f", {sizes[f'{group.variable}_level']:,} levels of {group.name}"
+        lines = [
+            f"Formula: {self.formula}",
+            f"Family:  {self.equation.family.name} ({self.equation.link.name} link)",
+            f"Data:    {rows}",
+            f"Draws:   {sizes['chain']} chains of {sizes['draw']:,}; 95% intervals",
+        ]
+        if survey := self.design.survey:
+            lines.append(f"Design:  adjusted for {survey}")
+        if self.imputations > 1:
+            lines.append(f"Pooled:  {self.imputations} imputations")
+        return [*lines, *(f"Warning: {problem}" for problem in self.problems())]
+
+
+def load(path: str | PathLike[str]) -> Fit:
+    """Open a fit written by `Fit.save`. Nothing in the file is executed."""
+    model, idata, settings, imputations = read_fit(path)
+    idata["posterior"] = with_group_effects(model, idata["posterior"].to_dataset(), settings.seed)
+    return Fit(model, idata, settings, imputations)

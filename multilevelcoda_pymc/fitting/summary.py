@@ -1,0 +1,97 @@
+"""Summaries of draws, and convergence checks."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.errors import check_probability, listing
+from multilevelcoda_pymc.model.variables import AUXILIARY, SAMPLE
+
+MAX_R_HAT = 1.01
+MIN_ESS_PER_CHAIN = 100
+
+
+def describe(draws: Array, ci_prob: float) -> dict[str, Array]:
+    """Mean, SD and equal-tailed interval over the last axis."""
+    check_probability("ci_prob", ci_prob)
+    ordered = np.sort(draws, axis=-1)  # Faster than np.quantile's partial sorts.
+    tail = (1 - ci_prob) / 2 * (ordered.shape[-1] - 1)
+    below, fraction = int(tail), tail % 1
+    ends = [
+        ordered[..., at] * (1 - fraction) + ordered[..., near] * fraction
+        for at, near in ((below, below + 1), (-1 - below, -2 - below))
+    ]
+    return {"mean": draws.mean(-1), "sd": draws.std(-1, ddof=1), "lower": ends[0], "upper": ends[1]}
+
+
+def parameter_names(posterior: xr.Dataset) -> dict[str, list[str]]:
+    """The summary's rows for each variable, leaving out the individual effects."""
+    names = {}
+    for name, variable in posterior.data_vars.items():
+        if AUXILIARY in variable.attrs:
+            continue
+        if variable.ndim == 2:
+            names[str(name)] = [str(name)]
+        elif variable.ndim == 3:
+            labels = posterior.indexes[variable.dims[2]]
+            names[str(name)] = [label if name == "beta" else f"{name}({label})" for label in labels]
+    return names
+
+
+def parameter_draws(posterior: xr.Dataset) -> xr.DataArray:
+    """Those parameters along one labelled dimension."""
+    by_variable = parameter_names(posterior)
+    names = [name for own in by_variable.values() for name in own]
+    columns = [np.atleast_3d(posterior[variable].to_numpy()) for variable in by_variable]
+    coords = {dim: posterior[dim] for dim in SAMPLE} | {"parameter": names}
+    return xr.DataArray(np.concatenate(columns, axis=2), coords, (*SAMPLE, "parameter"))
+
+
+def diagnostics(draws: xr.DataArray) -> pd.DataFrame:
+    """R-hat and effective sample sizes; NaN for a parameter that is fixed."""
+    values = np.ascontiguousarray(draws.to_numpy().transpose(2, 0, 1))
+    table = pd.DataFrame(np.nan, draws.indexes["parameter"], ["r_hat", "ess_bulk", "ess_tail"])
+    free = np.ptp(values, axis=(1, 2)) > 1e-14 * np.abs(values[:, 0, 0])
+    # ArviZ takes a range below 1e-15 for a constant, and ranks do not mind rescaling.
+    values = values[free] / values[free].std((1, 2), keepdims=True)
+    half = values.shape[2] // 2
+    chains = values if values.shape[1] > 1 else values[..., : 2 * half].reshape(-1, 2, half)
+    if free.any():
+        with np.errstate(all="ignore"):
+            table.loc[free, "r_hat"] = array_stats.rhat(chains)
+            table.loc[free, "ess_bulk"] = array_stats.ess(values, method="bulk")
+            table.loc[free, "ess_tail"] = array_stats.ess(values, method="tail", prob=(0.05, 0.95))
+    return table
+
+
+def divergences(statistics: xr.Dataset) -> int:
+    """A sampler other than NUTS has none."""
+    return int(statistics["diverging"].sum()) if "diverging" in statistics else 0
+
+
+def convergence_problems(table: pd.DataFrame, statistics: xr.Dataset) -> list[str]:
+    """What is wrong with a run, and what to do about it."""
+    problems = []
+    sizes = statistics.sizes
+    more = f"draws={4 * sizes['draw']}"
+    if count := divergences(statistics):
+        problems.append(
+            f"{count:,} of {sizes['chain'] * sizes['draw']:,} draws diverged, so part of the posterior may be "
+            "missed. Raise target_accept (up to 0.999), tighten the priors on SDs, or drop group "
+            "terms that the data cannot inform."
+        )
+    if len(high := table["r_hat"][table["r_hat"] > MAX_R_HAT]):
+        problems.append(
+            f"R-hat is above {MAX_R_HAT} (up to {high.max():.3f}) for {listing(high.index, 5)}: "
+            f"the chains disagree. Refit with {more}; if that does not help, simplify the model."
+        )
+    least = MIN_ESS_PER_CHAIN * sizes["chain"]
+    ess = table[["ess_bulk", "ess_tail"]].min(axis=1)
+    if len(low := ess[ess < least]):
+        problems.append(
+            f"The effective sample size (ESS) is below {least} (down to {low.min():.0f}) for "
+            f"{listing(low.index, 5)}, so their intervals are imprecise. Refit with {more}."
+        )
+    return problems

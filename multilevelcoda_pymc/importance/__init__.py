@@ -1,0 +1,1 @@
+"""R² and its partition."""

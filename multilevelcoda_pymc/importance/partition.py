@@ -1,0 +1,171 @@
+"""`partition_r2`: each predictor's share of the marginal R², by hierarchical partitioning."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from math import comb
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array, Seed, generator
+from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.data.coordinates import coordinate_words
+from multilevelcoda_pymc.data.frames import column_names
+from multilevelcoda_pymc.errors import Error, check_count, nearest
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.importance.r2 import chosen_method
+from multilevelcoda_pymc.importance.subsets import Subsets
+from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.surface import checked_fit
+from multilevelcoda_pymc.progress import progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Up to this many predictors every subset is evaluated; beyond, orderings are sampled.
+MAX_EXACT = 12
+MAX_EXACT_IF_NOT_NORMAL = 8  # whose refits take far longer
+
+
+@dataclass(eq=False, repr=False)
+class R2Partition(Estimates):
+    """The draws are each predictor's individual R². They add up to the marginal R²."""
+
+    subsets: Array | None = field(default=None)  # (2^K, draws), if all were evaluated
+
+    def commonality(self, ci_prob: float = 0.95) -> pd.DataFrame:
+        """The R² that belongs to exactly each set of predictors. It can be negative."""
+        if self.subsets is None:
+            raise Error(
+                "Orderings were sampled, so there is no such table. Merge predictors with groups=."
+            )
+        names = self.keys["predictor"].tolist()
+        fractions = (self.subsets[-1] - self.subsets[::-1]).reshape(*[2] * len(names), -1)
+        for axis in range(len(names)):  # Möbius inversion, one predictor at a time.
+            fractions = np.diff(fractions, axis=axis, prepend=0)
+        sets = [
+            ", ".join(n for k, n in enumerate(names) if mask >> k & 1)
+            for mask in range(1, 2 ** len(names))
+        ]
+        values = fractions.reshape(len(self.subsets), -1)[1:]
+        percent = {"percent": 100 * values.mean(1) / self.subsets[-1].mean()}
+        return Estimates(
+            pd.DataFrame({"predictors": sets}), values, self.chains, "R²", extra=percent
+        ).summary(ci_prob)
+
+    def plot(self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None) -> "Figure":
+        """A bar per predictor with its interval, and the unique part marked."""
+        return attached("R2Partition.plot")(self, ci_prob, labels)
+
+
+def partition_r2(
+    m: Fit,
+    groups: Mapping[str, Sequence[str]] | None = None,
+    method: str | None = None,
+    *,
+    orderings: int | None = None,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+) -> R2Partition:
+    """Split the marginal R² among the predictors, as glmm.hp does, with posterior intervals.
+
+    A predictor's `individual` R² is its gain averaged over all orders of entry; `unique` is its
+    gain when entered last, and `shared` the rest. Every subset of the predictors is refitted, and
+    the results are scaled to add up to the marginal R² that `r2` gives.
+
+    Parameters
+    ----------
+    groups
+        Named sets of terms that enter together. Other terms, whole factors and whole blocks of
+        coordinates each count as one predictor.
+    method
+        As in `r2`.
+    orderings
+        Sample this many orders of entry, and add their Monte Carlo `error`. This is automatic above
+        12 predictors, or 8 for families other than the Gaussian.
+    """
+    method = chosen_method(checked_fit(m), method)
+    players = _players(m, groups or {})
+    size = len(players)
+    is_normal = method == "residual"
+    if orderings is None and size > (MAX_EXACT if is_normal else MAX_EXACT_IF_NOT_NORMAL):
+        orderings = 200 if is_normal else 20
+    if orderings is not None:
+        check_count("orderings", orderings, 4, 10_000)
+    everyone = 2**size - 1
+    table = None
+    errors = {}
+    with progress(progressbar, delay=1) as shown:
+        shown.stage("Refitting subsets", min(everyone, (orderings or everyone) * size))
+        values = Subsets(m, method, list(players.values()), shown)
+        if orderings is None:
+            table = values(range(everyone + 1))
+            individual = _shapley_weights(size) @ table
+        else:
+            rng = generator(random_seed)
+            individual, errors["error"] = _sampled(values, size, orderings // 2, rng)
+        whole, *others = values([everyone, *(everyone ^ 1 << k for k in range(size))]).mean(1)
+    unique = whole - np.array(others)
+    point = individual.mean(1)
+    extra = {
+        "unique": unique,
+        "shared": point - unique,
+        "individual": point,
+        "percent": 100 * point / point.sum(),
+    }
+    keys = pd.DataFrame({"predictor": list(players)})
+    chains = m.idata["posterior"].sizes["chain"]
+    return R2Partition(keys, individual, chains, "Individual R²", 0.0, extra | errors, table)
+
+
+def _players(m: Fit, groups: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
+    """Each predictor's terms."""
+    keyword = coordinate_words(m.design.compositions)
+    players: dict[str, set[str]] = {}
+    for term in m.equation.main.products:
+        if term.factors:
+            name = re.sub(r"[\w.]+", lambda word: keyword.get(word[0], word[0]), term.name)
+            players.setdefault(name, set()).add(term.name)
+    if not players or not m.equation.main.linear.has_intercept:
+        raise Error("Partitioning needs an intercept and at least one fixed predictor. Add them.")
+    if not isinstance(groups, Mapping):
+        raise Error("Name each group of terms: groups={'climate': ['rain', 'temperature']}.")
+    merged: dict[str, set[str]] = {}
+    for name, members in groups.items():
+        for member in column_names(members, "groups") or ("",):
+            if member not in players:
+                raise Error(
+                    f"{member!r} in group {name!r} is not a predictor, or is in two groups. "
+                    f"{nearest(member, players)}"
+                )
+            merged.setdefault(name, set()).update(players.pop(member))
+    if clash := set(merged) & set(players):
+        raise Error(f"The group {clash.pop()!r} has the name of another predictor. Rename it.")
+    return merged | players
+
+
+def _shapley_weights(size: int) -> Array:
+    """(predictors, subsets): individual R² = weights @ the subsets' R²."""
+    inside = np.arange(2**size) >> np.arange(size)[:, None] & 1
+    by_count = np.array([1 / (size * comb(size - 1, k)) for k in range(size)])
+    return (2 * inside - 1) * by_count[inside.sum(0) - inside]
+
+
+def _sampled(
+    values: Subsets, size: int, pairs: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Average gains over random orders, each also reversed; and the error of their means."""
+    total = np.zeros(())
+    means = []
+    for _ in range(pairs):
+        order = rng.permutation(size)
+        gains = np.zeros(())
+        for direction in (order, order[::-1]):
+            masks = list(accumulate((1 << int(k) for k in direction), initial=0))
+            gains = gains + np.diff(values(masks), axis=0)[np.argsort(direction)] / 2
+        total = total + gains
+        means.append(gains.mean(1))
+    return total / pairs, np.std(means, axis=0, ddof=1) / np.sqrt(pairs)

@@ -1,0 +1,167 @@
+"""`r2`: the variance that a model explains, without and with its group effects."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from multilevelcoda_pymc.arrays import Array, threaded, triangular_factor
+from multilevelcoda_pymc.backends.native import Refits
+from multilevelcoda_pymc.errors import Error, check_choice
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.model.draws import Draws
+from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.measures import measure_of
+from multilevelcoda_pymc.prediction.rows import RowEvaluator
+from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
+
+_LATENT_VARIANCE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+_LOG_LINK_VARIANCE: dict[str, Callable[[Array], Array]] = {
+    "lognormal": np.log1p,
+    "delta": lambda c: c,
+    "trigamma": lambda c: special.polygamma(1, 1 / c),
+}
+
+
+def r2(m: Fit, method: str | None = None) -> Estimates:
+    """Marginal R² (fixed terms) and conditional R² (with group effects), as in Nakagawa.
+
+    `method` sets the distribution's own variance: "theoretical" (default) or "delta" for binary and
+    binomial outcomes; "lognormal" (default), "delta" or "trigamma" under a log link. "response",
+    the only one for other families, compares expected with observed outcomes instead.
+    Several outcomes are pooled by adding their variances.
+    """
+    method = chosen_method(checked_fit(m), method)
+    fixed, groups, rest = Variances(m, method).of(m.arrays())
+    values = np.array([fixed, fixed + groups]) / (fixed + groups + rest)
+    keys = pd.DataFrame({"type": ["marginal", "conditional"]})
+    return Estimates(keys, values, m.idata["posterior"].sizes["chain"], f"R² ({method})", None)
+
+
+def chosen_method(m: Fit, method: str | None) -> str:
+    """The method asked for, or the family's default."""
+    family = m.equation.family
+    link = m.equation.link.name
+    methods = []
+    if len(m.equation.predictors) == 1:
+        if (
+            link == "identity"
+            and (family.is_normal or family.models_logs)
+            and not family.has_zero_mass
+        ):
+            methods = ["residual"]
+        elif link in _LATENT_VARIANCE and family.outcome in ("binary", "trials", "ordinal"):
+            methods = ["theoretical"] if family.outcome == "ordinal" else ["theoretical", "delta"]
+        elif link == "log" and family.overdispersion:
+            methods = list(_LOG_LINK_VARIANCE)
+    if not m.encoded.outcome.censoring.any() and not family.has_baseline:
+        methods.append("response")
+    if not methods:
+        raise Error("Censored times have no variance to explain. Compare models with mc.loo.")
+    check_choice("method", method or methods[0], methods)
+    return method or methods[0]
+
+
+@dataclass
+class Variances:
+    """The variances of the fixed terms, the group effects and the distribution."""
+
+    m: Fit
+    method: str
+
+    def __post_init__(self) -> None:
+        matrices, weights = self.m.encoded.main.matrices, self.m.encoded.outcome.weights
+        share = weights / weights.sum()
+        centred = matrices.x - (matrices.x @ share)[:, None]
+        self.root = triangular_factor(centred, weights / (weights.sum() - 1))  # var(xβ) = |root β|²
+        self._z_moments = [(z * share) @ z.T for z in matrices.z]
+        self._null: tuple[float, float] | None = None
+
+    def of(self, draws: Draws) -> tuple[Array, Array, Array]:
+        if self.method == "response":
+            return _response_variances(self.m, draws)
+        rest = self._distribution(draws) + np.zeros(draws.count)
+        return self.explained(draws.coefficients[0]), self._groups(draws), rest
+
+    def explained(self, coefficients: Array) -> Array:
+        """The variance of the fixed terms on the link scale, from (outcomes, draws, columns)."""
+        return ((coefficients @ self.root.T) ** 2).sum((0, 2))
+
+    def refit(self, kept: Collection[str]) -> Draws:
+        """The posterior mode with only these fixed terms besides the intercept."""
+        return self._refits(kept, with_effects=self.method == "response")
+
+    @cached_property
+    def _refits(self) -> Refits:
+        return Refits(self.m.refittable("This R²"))
+
+    def _groups(self, draws: Draws) -> Array:
+        total = np.zeros(draws.count)
+        for group, moments in zip(self.m.equation.main.groups, self._z_moments, strict=True):
+            factor = draws.factor(group).reshape(draws.count, -1, len(moments), len(group.effects))
+            total += np.einsum("sdik,ij,sdjk->s", factor, moments, factor, optimize=True)
+        return total
+
+    def _null_model(self) -> tuple[float, float]:
+        """The level and group variance of the model without fixed terms."""
+        if self._null is None:
+            draws = self.refit(())
+            matrices = self.m.encoded.main.matrices
+            level = np.average(
+                draws.coefficients[0][0, 0] @ matrices.x + matrices.offset,
+                weights=self.m.encoded.outcome.weights,
+            )
+            self._null = float(level), float(self._groups(draws)[0])
+        return self._null
+
+    def _distribution(self, draws: Draws) -> Array | float:
+        family, link, outcome = self.m.equation.family, self.m.equation.link, self.m.encoded.outcome
+        if self.method == "residual":
+            return (draws.flat("sigma").reshape(draws.count, -1) ** 2).sum(1)
+        if link.name == "log" and family.overdispersion:
+            given = {name: values[..., 0] for name, values in draws.parameters.items()}
+            excess = family.overdispersion(SimpleNamespace(**given)) + np.zeros(draws.count)
+            if family.is_discrete:
+                level, variance = self._null_model()
+                excess += np.exp(-level - variance / 2)
+            return _LOG_LINK_VARIANCE[self.method](excess)
+        trials = (
+            1.0 if outcome.trials is None else np.average(outcome.trials, weights=outcome.weights)
+        )
+        if self.method == "theoretical":
+            return _LATENT_VARIANCE[link.name] / trials
+        level, variance = self._null_model()
+        eta = level - variance / 2 * np.tanh(level * (1 + 2 * np.exp(-variance / 2)) / 6)
+        q, slope = link.inverse(eta), (link.inverse(eta + 1e-5) - link.inverse(eta - 1e-5)) / 2e-5
+        return q * (1 - q) / (trials * slope**2)
+
+
+def _response_variances(m: Fit, draws: Draws) -> tuple[Array, Array, Array]:
+    surface, outcome = surface_of(m, draws), m.encoded.outcome
+    measure, response, family = measure_of(surface, "response"), surface.response, surface.family
+    observed = outcome.y if outcome.trials is None else outcome.y / np.maximum(outcome.trials, 1)
+    if family.outcome in ("ordinal", "nominal") and family.prepare:
+        observed = family.prepare(outcome.y, response)
+    if response.composition:  # Compositions vary by their log-ratios.
+        observed, measure = response.composition.forward(outcome.y.T).T, measure_of(surface, "link")
+    weights = outcome.weights * ~np.isnan(observed).any(0)
+    weights, observed = weights / weights.sum(), np.nan_to_num(observed)
+    with_groups, without = (
+        RowEvaluator(m.equation, surface, m.data, 0, flag) for flag in (True, False)
+    )
+    centre = (observed @ weights)[:, None, None]
+
+    def moments(rows: Array) -> Array:
+        fixed, fitted = (
+            measure.compute(evaluator.etas(rows)) - centre for evaluator in (without, with_groups)
+        )
+        pieces = np.array([fixed, fitted - fixed, observed[:, None, rows] - centre - fitted])
+        return np.array([pieces @ weights[rows], pieces**2 @ weights[rows]])
+
+    means, squares = np.sum(list(threaded(moments, with_groups.blocks())), axis=0)
+    fixed, groups, rest = (squares - means**2).sum(1)
+    return fixed, groups, rest

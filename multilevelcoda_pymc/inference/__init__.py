@@ -1,1 +1,0 @@
-"""Compiling, sampling, convergence checks, the `Fit` and its file format."""

@@ -1,0 +1,105 @@
+"""An equation is a family with a predictor per parameter, and a predictor is a sum of terms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
+
+from multilevelcoda_pymc.columns.expressions import Columns
+from multilevelcoda_pymc.columns.response import Response
+from multilevelcoda_pymc.families.family import Family, Parameter
+from multilevelcoda_pymc.families.links import Link
+from multilevelcoda_pymc.graphs import Numbers, namespace
+from multilevelcoda_pymc.priors.correlations import correlated_pairs
+from multilevelcoda_pymc.terms.effects import NormalEffects
+from multilevelcoda_pymc.terms.factors import Product
+from multilevelcoda_pymc.terms.group import Group
+from multilevelcoda_pymc.terms.linear import Linear
+from multilevelcoda_pymc.terms.term import Encoded, Reader, Term
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """The right-hand side for one parameter of the family. Its first term is the linear one."""
+
+    parameter: str
+    terms: tuple[Term, ...]
+    ungrouped: tuple[tuple[str, ...], ...] = ()  # the ids of each (0 | id)
+
+    @property
+    def linear(self) -> Linear:
+        assert isinstance(self.terms[0], Linear)
+        return self.terms[0]
+
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        return self.linear.target.outcomes
+
+    @property
+    def population(self) -> list[Term]:
+        """The terms that have columns of x."""
+        return [term for term in self.terms if term.width]
+
+    @property
+    def groups(self) -> list[Group]:
+        return [term for term in self.terms if isinstance(term, Group)]
+
+    @property
+    def products(self) -> list[Product]:
+        """Of the columns of x."""
+        return [product for term in self.population for product in term.products]
+
+    def all_products(self) -> Iterator[Product]:
+        """Those, then the groups'."""
+        yield from self.products
+        yield from (product for group in self.groups for product in group.products)
+
+    @property
+    def variables(self) -> set[str]:
+        return set().union(*(term.variables for term in self.terms))
+
+    def encode(self, columns: Columns) -> Encoded:
+        return reduce(add, (term.encode(columns) for term in self.terms))
+
+    def coefficients(self, read: Reader) -> Numbers:
+        """Of every column of x: (…, outcomes, columns)."""
+        pieces = [term.coefficients(read) for term in self.population]
+        return namespace(*pieces).concatenate(pieces, axis=-1)
+
+
+@dataclass(frozen=True)
+class Equation:
+    """The first predictor is that of the family's main parameter."""
+
+    response: Response
+    family: Family
+    link: Link
+    predictors: tuple[Predictor, ...]
+    name: str = ""  # tells its variables from those of other equations
+
+    @property
+    def main(self) -> Predictor:
+        return self.predictors[0]
+
+    @property
+    def effects(self) -> list[NormalEffects]:
+        return [t for p in self.predictors for t in p.terms if isinstance(t, NormalEffects)]
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        """The family's parameters that have no formula."""
+        predicted = {predictor.parameter for predictor in self.predictors}
+        # A composition of two parts has one coordinate, and so no correlations.
+        own = (p for p in self.family.parameters if p.domain != "correlation" or self.components(p))
+        return [p for p in own if p.name not in predicted]
+
+    def components(self, parameter: Parameter) -> tuple[str, ...]:
+        """The labels of a parameter's reported values; none for a scalar."""
+        names = parameter.labels(self.response) if parameter.labels else ()
+        if parameter.domain == "correlation":
+            return tuple(f"{names[j]},{names[i]}" for i, j in correlated_pairs((0,) * len(names)))
+        return names
+
+    def variable(self, name: str) -> str:
+        """What the model calls one of this equation's variables, such as 'sigma' or 'y'."""
+        return f"{self.name}_{name}" if self.name else name

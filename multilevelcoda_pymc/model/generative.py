@@ -1,0 +1,201 @@
+"""The generative PyMC model. It is the plain statement of what the native backend samples."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from multilevelcoda_pymc.families.family import Given
+from multilevelcoda_pymc.families.row_kinds import log_likelihood, row_kinds
+from multilevelcoda_pymc.graphs import Numbers, Tensor, building_graphs
+from multilevelcoda_pymc.model.encoded import Block, EncodedEquation, EncodedPredictor
+from multilevelcoda_pymc.model.mapped import Image, normal_effects
+from multilevelcoda_pymc.model.matrices import linear_predictor
+from multilevelcoda_pymc.model.model import Model
+from multilevelcoda_pymc.model.variables import (
+    Coords,
+    Variable,
+    coords_of,
+    derived,
+    effect_coords,
+    observed,
+    reader,
+    split,
+)
+from multilevelcoda_pymc.priors.batches import batches
+from multilevelcoda_pymc.priors.specs import SUPPORTS
+from multilevelcoda_pymc.priors.unknowns import Priors, Simplex, Spreads, Unknown, Values
+from multilevelcoda_pymc.terms.factors import labels_of
+from multilevelcoda_pymc.terms.term import Reader
+
+
+def generative_model(model: Model) -> pm.Model:
+    with (
+        building_graphs(),
+        pm.Model(coords={"row": np.arange(len(model.rows))}, model=None) as built,
+    ):
+        variables: dict[str, Variable] = {}
+        values: dict[str, Numbers] = {}
+        for name, unknowns in model.variables.items():
+            coords = coords_of(name, [label for unknown in unknowns for label in unknown.labels])
+            variables[name] = Variable(
+                _prior(name, unknowns, model.priors, values, _dims(coords)), coords
+            )
+            values |= split(unknowns, variables[name].values, values)
+        for name, (value, coords) in derived(model, values).items():
+            pm.Deterministic(name, value, dims=_dims(coords))
+        for block in model.blocks:
+            variables[block.term.variable] = Variable(_effects(block, values), effect_coords(block))
+        for encoded in model.encoded:
+            _outcome(model, encoded, reader(variables), values)
+    return built
+
+
+def _dims(coords: Coords) -> tuple[str, ...]:
+    pm.modelcontext(None).add_coords({dim: list(labels) for dim, labels in coords.items()})
+    return tuple(coords)
+
+
+def _prior(
+    name: str, unknowns: Sequence[Unknown], priors: Priors, values: Values, dims: tuple[str, ...]
+) -> Tensor:
+    """One of PyMC's own distributions, where the priors are on the variable as it is reported."""
+    first = unknowns[0]
+    specs = [spec for unknown in unknowns for spec in unknown.specs(priors)]
+    batch, *others = batches(specs)
+    image = Image(unknowns, priors)
+    if batch.is_constant and not others:
+        return pm.Deterministic(name, image.typical(), dims=dims)
+    if len(unknowns) == 1 and isinstance(first, Simplex):
+        return pm.Dirichlet(name, np.full(len(first.labels), specs[0].args["alpha"]), dims=dims)
+    is_plain = all(type(unknown) in (Unknown, Spreads) for unknown in unknowns)
+    if is_plain and not others and batch.spec.name not in (*SUPPORTS, "Wald"):
+        arguments = {key: x if dims else x[0] for key, x in batch.arguments.items()}
+        return getattr(pm, batch.spec.name)(name, **arguments, dims=dims)
+    variable, transform = image.variable(values)
+    return pm.modelcontext(None).register_rv(variable, name, dims=dims, default_transform=transform)
+
+
+def _effects(block: Block, values: Values) -> Tensor:
+    term = block.term
+    factor = pt.as_tensor(term.factor(values))
+    variable, transform = normal_effects(factor, term.to_reported, term.to_fitted, block.levels)
+    dims = _dims(effect_coords(block))
+    effects = pm.modelcontext(None).register_rv(
+        variable, term.variable, dims=dims, default_transform=transform
+    )
+    if (block.weights != 1).any():  # A survey weight divides its group's variance.
+        squares = (transform.forward(effects, factor) ** 2).sum(0)
+        change = term.size * np.log(block.weights) - (block.weights - 1) * squares
+        pm.Potential(f"{term.variable}_weights", change / 2, dims=dims[1])
+    return effects
+
+
+def _linear_predictor(name: str, own: EncodedPredictor, read: Reader) -> Tensor:
+    """(outcomes, rows)."""
+    predictor = own.predictor
+
+    def columns(name: str, matrix: np.ndarray, labels: Sequence[str]) -> Tensor:
+        return pm.Data(
+            f"{name}_columns", matrix.T, dims=("row", *_dims({f"{name}_column": labels}))
+        ).T
+
+    labels = [*predictor.linear.labels, *labels_of(predictor.products)[predictor.linear.width :]]
+    groups = []
+    for group, z, ids in zip(predictor.groups, own.matrices.z, own.clusters, strict=True):
+        index = pm.Data(f"{group.variable}_index", ids.codes.astype(int), dims="row")
+        effects = read(group.variable).reshape((len(predictor.outcomes), len(z), -1))[..., index]
+        is_intercept = len(z) == 1 and not group.products[0].factors
+        groups.append(
+            (effects, 1 if is_intercept else columns(group.variable, z, labels_of(group.products)))
+        )
+    offset = own.matrices.offset
+    known = pm.Data(f"{name}_offset", np.array(offset), dims="row") if offset.any() else 0
+    coefficients = pt.as_tensor(predictor.coefficients(read))
+    return linear_predictor(coefficients, columns(name, own.matrices.x, labels), groups, known)
+
+
+def _outcome(model: Model, encoded: EncodedEquation, read: Reader, values: Values) -> None:
+    equation = encoded.equation
+    family = equation.family
+    outcome = encoded.outcome
+    inputs = [
+        _linear_predictor(equation.variable(own.predictor.parameter), own, read)
+        for own in encoded.predictors
+    ]
+    for parameter in equation.parameters:
+        name = equation.variable(parameter.name)
+        is_matrix = parameter.domain == "correlation"
+        inputs.append(model.unknowns[name].parameter(values) if is_matrix else read(name))
+
+    def given(tensors: Sequence[Tensor], rows: np.ndarray | None = None) -> Given:
+        """With rows last. Those of some `rows` have an axis of one draw before that."""
+        etas = {
+            predictor.parameter: eta if rows is None else eta[:, None, rows]
+            for predictor, eta in zip(equation.predictors, tensors, strict=False)
+        }
+        others = {
+            parameter.name: pt.shape_padright(x, int(x.ndim > 0) if rows is None else 2)
+            for parameter, x in zip(equation.parameters, tensors[len(etas) :], strict=True)
+        }
+        p = family.values(equation.link, equation.response, etas, others)
+        p.trials = outcome.trials
+        return p
+
+    def log_density(value: Tensor, *tensors: Tensor) -> Tensor:
+        y = pt.atleast_2d(value.T).astype(float)
+        total = pt.zeros(len(encoded.weights))
+        for kind in row_kinds(outcome):
+            data = kind.data(family, equation.response, outcome, y)
+            own = log_likelihood(
+                family,
+                kind.name,
+                {k: pt.as_tensor(x) for k, x in data.items()},
+                given(tensors, kind.rows),
+            )
+            total = total[kind.rows].set(own[0])
+        return pt.switch(pt.isnan(total), -np.inf, total)
+
+    y, coords = observed(encoded)
+    if family.distribution and not outcome.censoring.any():
+        variable = family.distribution(given(inputs))
+    else:
+        variable = _custom(encoded, inputs, y, given, log_density)
+    name = equation.variable("y")
+    # PyMC would take the gaps in a composition for values to impute.
+    known = pt.constant(y) if np.isnan(y).any() else y
+    variable = pm.modelcontext(None).register_rv(
+        variable, name, observed=known, dims=("row", *_dims(coords))
+    )
+    if (encoded.weights != 1).any():
+        terms = log_density(pt.constant(y), *inputs)
+        pm.Potential(equation.variable("weights"), (encoded.weights - 1) * terms, dims="row")
+
+
+def _custom(
+    encoded: EncodedEquation,
+    inputs: Sequence[Tensor],
+    y: np.ndarray,
+    given: Callable[..., Given],
+    log_density: Callable[..., Tensor],
+) -> Tensor:
+    """For censored rows, and for families that PyMC lacks. New outcomes are not censored."""
+    family = encoded.equation.family
+    generator = family.simulator or family.distribution
+    axes = ",".join(
+        f"({','.join(f'a{k}_{j}' for j in range(x.ndim))})" for k, x in enumerate(inputs)
+    )
+    options = {"logp": log_density, "class_name": family.name.title().replace("_", "")}
+    if generator:
+        signature = f"{axes}->({'part' * (y.ndim - 1)})"
+        return pm.CustomDist.dist(
+            *inputs, dist=lambda *x: generator(given(x[:-1])), signature=signature, **options
+        )
+
+    def random(*arrays: np.ndarray, rng: np.random.Generator, size: object) -> np.ndarray:
+        return family.draw(rng, given(arrays, np.arange(len(y))))[0, 0]
+
+    return pm.CustomDist.dist(
+        *inputs, random=random, signature=f"{axes}->(a0_1)", dtype=str(y.dtype), **options
+    )

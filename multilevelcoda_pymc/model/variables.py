@@ -1,0 +1,170 @@
+"""Between a model's unknowns and the labelled variables of its posterior."""
+
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.graphs import Numbers, namespace
+from multilevelcoda_pymc.model.encoded import Block, EncodedEquation, EncodedPredictor
+from multilevelcoda_pymc.model.model import CENTRED, Model
+from multilevelcoda_pymc.priors.correlations import correlations
+from multilevelcoda_pymc.priors.specs import SLOPE_SCALE
+from multilevelcoda_pymc.priors.unknowns import Unknown, Values
+from multilevelcoda_pymc.terms.term import Reader
+
+SAMPLE = ("chain", "draw")
+AUXILIARY = "auxiliary"  # an attribute of the variables that summaries leave out
+_FIRST = ("beta", SLOPE_SCALE, "sd", "cor")
+
+type Coords = dict[str, Sequence[str]]
+
+
+class Variable(NamedTuple):
+    values: Numbers  # with any draws first
+    coords: Coords
+
+
+def coords_of(name: str, labels: Sequence[str]) -> Coords:
+    return {"coefficient" if name == "beta" else f"{name}_of": labels} if labels else {}
+
+
+def effect_coords(block: Block) -> Coords:
+    name = block.term.variable
+    return {f"{name}_of": block.term.labels, f"{name}_level": block.level_labels}
+
+
+def joined(unknowns: Sequence[Unknown], values: Values) -> Variable:
+    """The variable in which these unknowns are reported end to end."""
+    pieces = [unknown.reported(values) for unknown in unknowns]
+    labels = [label for unknown in unknowns for label in unknown.labels]
+    whole = namespace(*pieces).concatenate(pieces, axis=-1)
+    return Variable(whole if labels else whole[..., 0], coords_of(unknowns[0].variable, labels))
+
+
+def split(unknowns: Sequence[Unknown], variable: Numbers, values: Values) -> dict[str, Numbers]:
+    """The reverse. `values` holds the unknowns that these need."""
+    vectors = {}
+    start = 0
+    for unknown in unknowns:
+        stop = start + len(unknown.labels)
+        own = variable[..., start:stop] if unknown.labels else variable[..., None]
+        vectors[unknown.name] = unknown.restored(own, values)
+        start = stop
+    return vectors
+
+
+def derived(model: Model, values: Values) -> dict[str, Variable]:
+    """The variables that have no priors of their own."""
+    found: dict[str, Variable] = {}
+    if model.has_moved_effects:
+        terms = [block.term for block in model.blocks]
+        factors = [term.to_reported @ term.factor(values) for term in terms]
+        xp = namespace(*factors)
+        spreads = xp.sqrt(xp.concatenate([(factor**2).sum(-1) for factor in factors], axis=-1))
+        found["sd"] = Variable(spreads, coords_of("sd", [x for t in terms for x in t.labels]))
+        if labels := [label for term in terms for label in term.pair_labels]:
+            pairs = [correlations(f, t.sets) for f, t in zip(factors, terms, strict=True)]
+            found["cor"] = Variable(xp.concatenate(pairs, axis=-1), coords_of("cor", labels))
+    for encoded in model.encoded:
+        equation = encoded.equation
+        if equation.family.derived:
+            given = {name: x.T for name, x in family_parameters(model, encoded, values).items()}
+            draws = min(x.ndim for x in given.values())
+            parts = equation.family.components(equation.response)
+            for name, x in equation.family.derived(SimpleNamespace(**given)).items():
+                own = equation.variable(name)
+                found.setdefault(
+                    own, Variable(x.T, coords_of(own, parts if x.ndim > draws else ()))
+                )
+    return {name: variable for name, variable in found.items() if name not in model.variables}
+
+
+def family_parameters(model: Model, encoded: EncodedEquation, values: Values) -> dict[str, Numbers]:
+    """Those without a formula, as they go with the centred columns."""
+    found = {}
+    for parameter in encoded.equation.parameters:
+        own = model.unknowns[encoded.equation.variable(parameter.name)].parameter(values)
+        found[parameter.name] = own if parameter.labels else own[..., 0]
+    return found
+
+
+def reader(variables: Mapping[str, Variable]) -> Reader:
+    def read(variable: str, labels: Sequence[str] | None = None) -> Numbers:
+        if labels is not None and not labels:
+            return np.zeros(0)
+        values, coords = variables[variable]
+        if labels is None:
+            return values
+        position = {label: k for k, label in enumerate(*coords.values())}
+        wanted = [position[label] for label in labels]
+        return values if wanted == list(range(len(position))) else values[..., wanted]
+
+    return read
+
+
+def fixed_coefficients(model: Model, own: EncodedPredictor, values: Values) -> Numbers:
+    """Of a predictor's `fixed_columns`: (…, outcomes, columns)."""
+    name = own.predictor.linear.name
+    if name not in model.unknowns:  # Thresholds stand for a lone intercept.
+        return np.zeros((*next(iter(values.values())).shape[:-1], 1, 1))
+    pieces = [model.unknowns[name].parameter(values)]
+    if own.other_terms:
+        needed = {"beta"}.union(
+            unknown.variable
+            for term in own.other_terms
+            for unknown in term.unknowns(own.sample_for(term))
+        )
+        read = reader({key: joined(model.variables[key], values) for key in needed})
+        pieces += [term.coefficients(read) for term in own.other_terms]
+    return np.concatenate(pieces, axis=-1)
+
+
+def posterior_dataset(model: Model, values: Mapping[str, Array], chains: int) -> xr.Dataset:
+    """Label draws of the unknowns, and of whichever effects are among the values."""
+    found = {name: joined(own, values) for name, own in model.variables.items()}
+    found |= derived(model, values)
+    found = {name: found[name] for name in _FIRST if name in found} | found
+    for block in model.blocks:
+        term = block.term
+        if (effects := values.get(term.variable)) is not None:
+            reported = effects if term.is_as_reported else term.to_reported @ effects
+            found[term.variable] = Variable(reported, effect_coords(block))
+    draws = len(next(iter(values.values()))) // chains
+    coords = {"chain": np.arange(chains), "draw": np.arange(draws)}
+    variables = {}
+    for name, (x, own) in found.items():
+        attrs = {AUXILIARY: 1} if name.startswith(CENTRED) else {}
+        variables[name] = (*SAMPLE, *own), x.reshape(chains, draws, *x.shape[1:]), attrs
+        coords |= {dim: np.array(labels, dtype=object) for dim, labels in own.items()}
+    return xr.Dataset(variables, coords)
+
+
+def restored(model: Model, posterior: xr.Dataset, blocks: Sequence[Block] = ()) -> dict[str, Array]:
+    """The reverse, with the effects of these blocks. Chains and draws become one axis."""
+
+    def flat(name: str) -> Array:
+        return posterior[name].to_numpy().reshape(-1, *posterior[name].shape[2:])
+
+    values: dict[str, Array] = {}
+    for name, unknowns in model.variables.items():
+        values |= split(unknowns, flat(name), values)
+    return values | {b.term.variable: b.term.to_fitted @ flat(b.term.variable) for b in blocks}
+
+
+def observed(encoded: EncodedEquation) -> Variable:
+    """The outcome as a user knows it, with rows first."""
+    family = encoded.equation.family
+    response = encoded.equation.response
+    y = encoded.outcome.y
+    if response.composition:
+        # A row with gaps has no known sum, so its other parts stay as they were recorded.
+        sums = y.sum(0)
+        y = y * np.where(np.isnan(sums), 1, response.composition.total / sums)
+    if family.outcome in ("multivariate", "composition"):
+        dim = encoded.equation.variable("part" if response.composition else "outcome")
+        return Variable(y.T, {dim: family.components(response)})
+    return Variable(y[0].astype(int) if family.is_discrete else y[0], {})

@@ -1,0 +1,1 @@
+"""Prior distributions, and the vectors of unknowns that they are put on."""
