@@ -64,7 +64,7 @@ def _blas() -> ThreadpoolController:
 
 
 @shared_by_threads
-def single_threaded_blas() -> AbstractContextManager[Any]:
+def single_threaded_blas() -> AbstractContextManager[object]:
     """Keep BLAS threads from competing with ours, and results independent of the core count."""
     return _blas().limit(limits=1, user_api="blas")
 

@@ -22,7 +22,8 @@ def load(name: str) -> pd.DataFrame:
     which add up to 1440; `Stress` from 0 to 10; `Age` and `Female`.
     """
     check_choice("name", name, ("sleep_wake",))
-    axes, parts = basis(pivot_partition(5)), list(_TYPICAL_DAY)
+    axes = basis(pivot_partition(5))
+    parts = list(_TYPICAL_DAY)
     slopes = _BETWEEN_EFFECT @ axes
     truth = {"Intercept": 3.8 - slopes @ ilr(list(_TYPICAL_DAY.values())), "Female": 0.3}
     days = simulate(

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
 
 
 class Error(ValueError):
@@ -66,7 +65,7 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),), stacklevel=2)
 
 
-def listing(items: Iterable[Any], limit: int = 8) -> str:
+def listing(items: Iterable[object], limit: int = 8) -> str:
     """The first few items as text, and how many more there are."""
     values = list(items)
     shown = ", ".join(repr(str(v)) if isinstance(v, str) else str(v) for v in values[:limit])
@@ -78,13 +77,13 @@ def counted(count: int, noun: str = "row") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def row_listing(labels: Iterable[Any]) -> str:
+def row_listing(labels: Iterable[object]) -> str:
     """'row 3', or 'rows 3, 7, …'."""
     rows = list(labels)
     return f"row{'s' if len(rows) > 1 else ''} {listing(rows, 5)}"
 
 
-def nearest(name: object, candidates: Iterable[Any]) -> str:
+def nearest(name: object, candidates: Iterable[object]) -> str:
     """A sentence offering the closest candidate, or listing them if none is close."""
     folded = {str(c).strip().casefold(): str(c) for c in candidates}
     match = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1)
@@ -93,13 +92,13 @@ def nearest(name: object, candidates: Iterable[Any]) -> str:
     return f"Choose from {listing(folded.values(), 20)}." if folded else "There are none."
 
 
-def check_choice(argument: str, value: object, choices: Sequence[Any]) -> None:
+def check_choice(argument: str, value: object, choices: Sequence[object]) -> None:
     """Refuse a value that is not among the choices."""
     if not isinstance(value, str) or value not in choices:
         raise Error(f"{argument}={value!r} is not available. Choose from {listing(choices, 30)}.")
 
 
-def check_count(argument: str, value: Any, minimum: int = 1, maximum: int = 10**9) -> None:
+def check_count(argument: str, value: object, minimum: int = 1, maximum: int = 10**9) -> None:
     """Refuse anything but a whole number within the bounds."""
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not whole or not minimum <= value <= maximum:
@@ -108,7 +107,7 @@ def check_count(argument: str, value: Any, minimum: int = 1, maximum: int = 10**
         )
 
 
-def check_probability(argument: str, value: Any) -> None:
+def check_probability(argument: str, value: object) -> None:
     """Refuse anything outside the open unit interval."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
         raise Error(f"{argument} must lie between 0 and 1, such as 0.95, not {value!r}.")

@@ -225,13 +225,15 @@ import warnings, nutpie.compile_pymc, multilevelcoda_pymc as mc
 del nutpie.compile_pymc.CompiledPyMCModel
 import pymc as pm
 sample = pm.sample
-pm.sample = lambda **given: sample(**given, nuts_sampler="pymc", compile_kwargs={"mode": "FAST_COMPILE"})
+plain = dict(nuts_sampler="pymc", compile_kwargs={"mode": "FAST_COMPILE"})
+pm.sample = lambda **given: sample(**given, **plain)
 days = mc.datasets.load("sleep_wake")[:60]
 options = dict(draws=20, tune=20, chains=1, progressbar=False, target_accept=0.6, random_seed=0)
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     for _ in range(2):
-        print(mc.fit("Stress ~ 1", days, **options).idata["sample_stats"].attrs["inference_library"])
+        m = mc.fit("Stress ~ 1", days, **options)
+        print(m.idata["sample_stats"].attrs["inference_library"])
 print([w.category for w in caught].count(mc.BackendWarning))
 try:
     mc.fit("Stress ~ 1", days, backend="native", **options)

@@ -15,15 +15,22 @@ MODELS = {
 }
 ACTIVITY = ["sedentary", "light", "mvpa"]
 pytestmark = pytest.mark.filterwarnings("ignore::multilevelcoda_pymc.DataWarning")
+# Plain PyMC takes minutes, and its effective sample sizes can be low.
+SLOW = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::multilevelcoda_pymc.ConvergenceWarning"),
+]
+BACKENDS = pytest.mark.parametrize("backend", ["native", pytest.param("pymc", marks=SLOW)])
 
 
 def reference(name):
     return shared_csv(f"reference/multilevel/{name}.csv")
 
 
+@BACKENDS
 @pytest.mark.parametrize("name", MODELS)
-def test_posteriors_and_substitutions_match_r(paper, name):
-    m = fit(MODELS[name][0], paper, MODELS[name][1])
+def test_posteriors_and_substitutions_match_r(paper, name, backend):
+    m = fit(MODELS[name][0], paper, MODELS[name][1], backend=backend)
     assert_agrees(m.summary(), reference(f"{name}_posterior"), "parameter")
     for ref in ("grandmean", "clustermean"):
         assert_agrees(
@@ -50,8 +57,9 @@ def test_the_papers_tables_and_loo(paper):
     assert_allclose([loo.elpd, loo.se, loo.p], [-8196.7, 38.9, 185.8], atol=1.5)
 
 
-def test_compositional_outcome_matches_r(paper):
-    m = fit("ilr ~ Stress + Female + (1|ID)", paper)
+@BACKENDS
+def test_compositional_outcome_matches_r(paper, backend):
+    m = fit("ilr ~ Stress + Female + (1|ID)", paper, backend=backend)
     assert_agrees(m.summary(), reference("outcome_posterior"), "parameter")
     means = mc.marginal_means(m, "Female")
     summary = pd.concat([means.summary(), means.contrasts().summary()])
@@ -59,9 +67,15 @@ def test_compositional_outcome_matches_r(paper):
     assert_agrees(summary, reference("outcome_minutes"), ["quantity", "part"])
 
 
-def test_smooth_matches_r():
+@BACKENDS
+def test_smooth_matches_r(backend):
     adults = shared_csv("data/nhanes_mortality.csv").query("mvpa > 0")
-    m = fit("yr5_mort ~ ilr + s(Age) + Gender", mc.complr(adults, ACTIVITY, total=1), "bernoulli")
+    m = fit(
+        "yr5_mort ~ ilr + s(Age) + Gender",
+        mc.complr(adults, ACTIVITY, total=1),
+        "bernoulli",
+        backend=backend,
+    )
     assert_agrees(m.summary(), reference("smooth_posterior"), "parameter")
     curve = reference("smooth_curve")
     risks = mc.marginal_means(m, {"Age": curve["Age"]}, {"Gender": "Female"}, ref="grandmean")

@@ -165,6 +165,7 @@ def _compares_labels(node: Node, columns: Columns) -> bool:
 
 
 def _matches(node: Node, columns: Columns) -> Array:
-    value, level = evaluate(node.args[0], columns), level_text(node.args[1])
+    value = evaluate(node.args[0], columns)
+    level = level_text(node.args[1])
     labels = value if isinstance(value, pd.Categorical) else labelled(np.ravel(value))
     return np.asarray(labels.isin([level_label(level, labels.categories)]))

@@ -97,7 +97,8 @@ def parse_response(node: Node, compositions: Sequence[Coordinates]) -> Response:
 
 def learn_response(response: Response, frame: pd.DataFrame, kind: str) -> Response:
     """Freeze what the response takes from the data. `kind` is the family's kind of outcome."""
-    columns, node = columns_of(frame), response.values[0]
+    columns = columns_of(frame)
+    node = response.values[0]
     if node.kind == "index":
         variable, level = node.args
         if level.text not in (levels := observed_levels(variable, columns)):

@@ -55,7 +55,8 @@ def bayes_factor(
     )
     if any(m.design.is_sampled for m in (m1, m0)):
         raise Error("A survey design gives no true likelihood, so no Bayes factor. Use mc.compare.")
-    common, rng = _common_defaults(m1, m0), generator(random_seed)
+    common = _common_defaults(m1, m0)
+    rng = generator(random_seed)
     (first, error1), (second, error0) = (
         log_evidence(m.refittable("bayes_factor").with_priors(common), m.settings, rng, progressbar)
         for m in (m1, m0)

@@ -40,7 +40,8 @@ def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
     column or "cluster", a whole cluster is left out and its effects are integrated over, which
     asks about a new person.
     """
-    surface, ids = surface_of(single_fit(m)), _cluster_ids(m, by)
+    surface = surface_of(single_fit(m))
+    ids = _cluster_ids(m, by)
     labels = clusters(m.data, ids).categories if ids else pd.RangeIndex(len(m.data))
     efficiency = float(np.nanmean(m.summary()["ess_bulk"])) / surface.count
     if surface.count < 100:
@@ -78,12 +79,15 @@ def kfold(
     on its own, with new effects for a group that was not fitted. The seed is fixed by default so
     that different models get the same folds. `executor` is as in `simulation_study`.
     """
-    ids, rng, rows = _cluster_ids(single_fit(m), by), generator(random_seed), len(m.data)
+    ids = _cluster_ids(single_fit(m), by)
+    rng = generator(random_seed)
+    rows = len(m.data)
     members = clusters(m.data, ids) if ids else None
     units = np.arange(rows) if members is None else members.codes
     check_count("k", k, 2, int(units.max()) + 1)
     folds = (rng.permutation(int(units.max()) + 1) % k)[units]
-    held_out, troubled = np.empty(rows), 0
+    held_out = np.empty(rows)
+    troubled = 0
     model = m.refittable("kfold")
     tasks = [(model, replace(m.settings, seed=new_seed(rng)), folds == fold) for fold in range(k)]
     with progress(progressbar) as shown:
@@ -91,7 +95,8 @@ def kfold(
         for done, (own, scores, problems) in enumerate(
             distributed(_score_fold, tasks, k, executor), 1
         ):
-            held_out[own], troubled = scores, troubled + bool(problems)
+            held_out[own] = scores
+            troubled = troubled + bool(problems)
             shown.reached(done)
     if troubled:
         warn(
@@ -145,7 +150,8 @@ def _score_fold(
 
 
 def _cluster_ids(m: Fit, by: Names) -> tuple[str, ...]:
-    design, names = m.design, column_names(by, "by")
+    design = m.design
+    names = column_names(by, "by")
     known = [*design.groupings, *(design.idvars[: k + 1] for k in range(len(design.idvars)))]
     if not names or names == ("row",):
         return ()
@@ -167,7 +173,8 @@ def _smoothed(values: Array, efficiency: float) -> Array:
         lowest = values.min(1, keepdims=True, where=~missed, initial=values.max())
         values = np.where(missed, lowest, values)
     varying = np.ptp(values, axis=1) > 1e-12  # A certain outcome has no tail to smooth.
-    found[0], rows = values[:, 0], values[varying]
+    found[0] = values[:, 0]
+    rows = values[varying]
     if varying.any():
         log_weights, found[1, varying] = array_stats.psislw(rows, r_eff=efficiency)
         found[0, varying] = logsumexp(log_weights + rows, axis=1) - logsumexp(log_weights, axis=1)

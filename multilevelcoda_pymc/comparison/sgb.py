@@ -44,12 +44,11 @@ def goodness_of_fit(m: Fit) -> GoodnessOfFit:
     Under the model, each row's z = closure((u / b)^a) is Dirichlet(p), so each z_k is Beta. Rows
     with gaps use their observed parts. Weights are not used.
     """
-    surface, y = surface_of(_sgb_fit(m), thinned(m, _DRAWS_PER_CHAIN)), m.encoded.outcome.y
+    surface = surface_of(_sgb_fit(m), thinned(m, _DRAWS_PER_CHAIN))
+    y = m.encoded.outcome.y
     check_size(y.size * surface.count, "Check a fit to a sample of the rows.")
-    evaluator, levels = (
-        RowEvaluator(m.equation, surface, m.data, 0),
-        np.empty((len(y), surface.count, y.shape[1])),
-    )
+    evaluator = RowEvaluator(m.equation, surface, m.data, 0)
+    levels = np.empty((len(y), surface.count, y.shape[1]))
     for rows in evaluator.blocks():
         a, log_b, p = _gamma_form(surface, evaluator.etas(rows))
         observed = ~np.isnan(y[:, None, rows])
@@ -57,12 +56,16 @@ def goodness_of_fit(m: Fit) -> GoodnessOfFit:
             np.where(observed, a * (np.log(y[:, None, rows]) - log_b), -np.inf), axis=0
         )
         levels[..., rows] = special.betainc(p, (p * observed).sum(0) - p * observed, z)
-    statistics, p_values, curves, counts = [], [], [], []
+    statistics = []
+    p_values = []
+    curves = []
+    counts = []
     for own, amounts in zip(levels, y, strict=True):
         ordered = np.sort(own[:, ~np.isnan(amounts)])
         count = ordered.shape[1]
         gaps = ordered - (np.arange(count) + 0.5) / count
-        largest, squares = np.abs(gaps).max(1) + 0.5 / count, (gaps**2).sum(1) + 1 / (12 * count)
+        largest = np.abs(gaps).max(1) + 0.5 / count
+        squares = (gaps**2).sum(1) + 1 / (12 * count)
         statistics += [largest, squares]
         p_values += [
             kstwobign.sf(largest * (count**0.5 + 0.12 + 0.11 / count**0.5)).mean(),
@@ -73,7 +76,8 @@ def goodness_of_fit(m: Fit) -> GoodnessOfFit:
     keys = crossed(
         {"part": surface.family.components(surface.response)}, {"statistic": ["KS", "CvM"]}
     )
-    quantity, extra = "Distance from the Beta distribution", {"p_value": np.array(p_values)}
+    quantity = "Distance from the Beta distribution"
+    extra = {"p_value": np.array(p_values)}
     return GoodnessOfFit(
         keys,
         np.array(statistics),
@@ -93,8 +97,10 @@ def impute_parts(m: Fit, kind: str = "expected", random_seed: Seed = None) -> Es
     the missing parts. Ratios of the observed parts are kept.
     """
     check_choice("kind", kind, ("expected", "predictive"))
-    surface, y = surface_of(_sgb_fit(m)), m.encoded.outcome.y
-    rows, recipe = np.flatnonzero(np.isnan(y).any(0)), surface.response.composition
+    surface = surface_of(_sgb_fit(m))
+    y = m.encoded.outcome.y
+    rows = np.flatnonzero(np.isnan(y).any(0))
+    recipe = surface.response.composition
     if not len(rows) or recipe is None:
         raise Error("No fitted row has a missing part. Keep such rows with complr(missing='keep').")
     check_size(len(y) * len(rows) * surface.count, "Fit fewer draws.")
@@ -122,7 +128,8 @@ def _sgb_fit(m: Fit) -> Fit:
 
 def _cramer_tail(statistic: Array) -> Array:
     """The limiting distribution's tail (Anderson and Darling 1952)."""
-    x, j = np.minimum(statistic, 5.0)[:, None], np.arange(12)
+    x = np.minimum(statistic, 5.0)[:, None]
+    j = np.arange(12)
     q = (4 * j + 1) ** 2 / (16 * x)
     weights = np.exp(special.gammaln(j + 0.5) - special.gammaln(j + 1)) * np.sqrt(4 * j + 1)
     terms = weights * np.exp(-2 * q) * special.kve(0.25, q) / (np.pi**1.5 * np.sqrt(x))

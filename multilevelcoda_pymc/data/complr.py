@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ import pandas as pd
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import as_pandas, clusters, column_names
+from multilevelcoda_pymc.data.frames import Frame, as_pandas, clusters, column_names
 from multilevelcoda_pymc.data.parts import positive_parts
 from multilevelcoda_pymc.data.totals import (
     check_total,
@@ -29,15 +28,15 @@ from multilevelcoda_pymc.errors import (
 )
 from multilevelcoda_pymc.simplex.logratios import TRANSFORMS
 from multilevelcoda_pymc.simplex.operations import checked_total
-from multilevelcoda_pymc.simplex.partitions import partition
+from multilevelcoda_pymc.simplex.partitions import Partition, partition
 
 
 def complr(
-    data: Any,
+    data: Frame,
     parts: Sequence[str] | Mapping[str, Sequence[str]],
     idvar: str | Sequence[str] | None = None,
     total: float | Mapping[str, float] | None = None,
-    sbp: Any = None,
+    sbp: Partition | Mapping[str, Partition] = None,
     transform: str = "ilr",
     center: str = "arithmetic",
     *,
@@ -80,9 +79,11 @@ def complr(
     check_choice("missing", missing, ("error", "keep"))
     if sbp is not None and transform != "ilr":
         raise Error(f"A partition has no effect on transform={transform!r}. Drop one of the two.")
-    frame, idvars = as_pandas(data), column_names(idvar, "idvar")
+    frame = as_pandas(data)
+    idvars = column_names(idvar, "idvar")
     named = _named(parts)
-    totals, partitions = _each("total", total, named), _each("sbp", sbp, named)
+    totals = _each("total", total, named)
+    partitions = _each("sbp", sbp, named)
     for outer, inner in pairwise(idvars):
         # Then the outer id is the finer one.
         pairs, outers, inners = (
@@ -125,7 +126,7 @@ def with_coordinates(
     return pd.concat([frame, pd.DataFrame(added, index=frame.index)], axis=1)
 
 
-def _named(parts: Any) -> dict[str, tuple[str, ...]]:
+def _named(parts: Sequence[str] | Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
     if not isinstance(parts, Mapping):
         return {"": column_names(parts, "parts")}
     if not parts or not all(isinstance(name, str) and name.isidentifier() for name in parts):
@@ -136,7 +137,9 @@ def _named(parts: Any) -> dict[str, tuple[str, ...]]:
     return {name: column_names(columns, "parts") for name, columns in parts.items()}
 
 
-def _each(argument: str, value: Any, named: dict[str, Any]) -> dict[str, Any]:
+def _each[T](
+    argument: str, value: T | Mapping[str, T], named: Mapping[str, object]
+) -> dict[str, T | None]:
     if not isinstance(value, Mapping):
         return dict.fromkeys(named, value)
     for name in value:
@@ -146,7 +149,7 @@ def _each(argument: str, value: Any, named: dict[str, Any]) -> dict[str, Any]:
     return {name: value.get(name) for name in named}
 
 
-def _total(total: Any, values: Array) -> float:
+def _total(total: float | None, values: Array) -> float:
     sums = values.sum(1)
     if np.isnan(sums).all():
         raise DataError("No row has all its parts. Fill in the gaps with mc.impute.")

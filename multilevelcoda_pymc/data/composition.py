@@ -3,7 +3,7 @@
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -61,7 +61,9 @@ class Composition:
         recipe = self.recipe(composition)
         return pd.Series(recipe.raw_totals(self.data), self.data.index, name=recipe.total_column)
 
-    def mean(self, by: str | None = None, composition: str | None = None) -> Any:
+    def mean(
+        self, by: str | None = None, composition: str | None = None
+    ) -> pd.Series | pd.DataFrame:
         """The geometric mean of the clusters' compositions, or a row of them per group."""
         recipe = self.recipe(composition)
         means = {

@@ -92,7 +92,8 @@ class Coordinates(msgspec.Struct, frozen=True):
         means = []
         for depth in range(1, len(self.idvars[:depths]) + 1):
             ids = clusters(frame, self.idvars[:depth])
-            codes, count = ids.codes[valid], len(ids.categories)
+            codes = ids.codes[valid]
+            count = len(ids.categories)
             sizes = np.bincount(codes, minlength=count)
             mean = group_sums(values[valid].T, codes, count) / np.where(sizes > 0, sizes, np.nan)
             means.append(((np.log(mean) if arithmetic else mean).T @ self.contrasts)[ids.codes])

@@ -3,7 +3,6 @@
 import html
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -112,7 +111,8 @@ def variation(
 
 def intraclass_correlations(rows: pd.DataFrame, recipe: Coordinates) -> pd.DataFrame:
     """Each level's share of each centred log part's variance, by nested ANOVA."""
-    logs, count = centred_logs(rows, recipe, "aggregate").T, len(rows)
+    logs = centred_logs(rows, recipe, "aggregate").T
+    count = len(rows)
     nested = [clusters(rows, recipe.idvars[: k + 1]).codes for k in range(len(recipe.idvars))]
     codes = [np.zeros(count, int), *nested, np.arange(count)]
     sizes = [np.bincount(own)[own] for own in codes]
@@ -149,7 +149,7 @@ def description(frame: pd.DataFrame, recipe: Coordinates, by: str | None) -> Des
 
 
 def _tables(rows: pd.DataFrame, recipe: Coordinates) -> list[pd.DataFrame]:
-    counts: dict[str, Any] = {"rows": len(rows)}
+    counts: dict[str, float] = {"rows": len(rows)}
     means = {"aggregate": mean(rows, recipe, 0)}
     for depth, (idvar, level) in enumerate(zip(recipe.idvars, recipe.levels, strict=False), 1):
         sizes = np.bincount(clusters(rows, recipe.idvars[:depth]).codes)

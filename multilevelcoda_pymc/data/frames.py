@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, time
 from decimal import Decimal
-from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -48,7 +47,7 @@ def _converted(frame: nw.DataFrame) -> pd.DataFrame:
     return converted
 
 
-def column_names(names: Any, argument: str) -> tuple[str, ...]:
+def column_names(names: Names, argument: str) -> tuple[str, ...]:
     """None, one name or several, as a tuple without repeats."""
     if names is None:
         return ()
@@ -118,7 +117,7 @@ def is_missing(values: pd.Series) -> Array:
     return np.asarray(labelled(values).codes < 0)
 
 
-def label(value: Any) -> str:
+def label(value: object) -> str:
     """A level's text, the same for 185, 185.0 and '185'."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
@@ -129,13 +128,13 @@ def label(value: Any) -> str:
     return str(value).strip()
 
 
-def level_label(value: Any, levels: Collection[str]) -> str:
+def level_label(value: object, levels: Collection[str]) -> str:
     """`label`, except that 0 and 1 also name the levels False and True."""
     text = label(value)
     return {"0": "False", "1": "True"}.get(text, text) if set(levels) <= {"False", "True"} else text
 
 
-def labelled(values: Any, sort: bool = False) -> pd.Categorical:
+def labelled(values: pd.Series | pd.Categorical | Array, sort: bool = False) -> pd.Categorical:
     """Values as a categorical of text labels: by first appearance, or in their natural order."""
     codes, uniques = pd.factorize(values, sort=sort)
     merged, labels = pd.factorize(np.array([label(u) or None for u in uniques.tolist()], object))
@@ -158,7 +157,7 @@ def clusters(frame: pd.DataFrame, names: Sequence[str]) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, pd.Index(labels, dtype=object))
 
 
-def combinations(columns: Iterable[Any], rows: int) -> Array:
+def combinations(columns: Iterable[pd.Series | pd.Categorical | Array], rows: int) -> Array:
     """Codes 0, 1, … of the distinct combinations of the columns' values, by first appearance."""
     codes = np.zeros(rows, dtype=np.int64)
     for values in columns:

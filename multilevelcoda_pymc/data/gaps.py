@@ -1,8 +1,7 @@
 """Parts with zeros and gaps: their limits, simple replacement, and keeping rows possible."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,8 @@ _CLOSED = 2e-5  # Rows whose sums agree this closely are rescaled to that sum af
 
 _OVERFULL = 1.25  # times the usual sum, beyond which a filled row is scaled back
 _FEWEST_OBSERVED = 0.05
+
+type Limits = float | Sequence[float] | Mapping[str, float] | None
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Gaps:
 
     def finished(self, filled: Array) -> Array:
         """The observed values with these fills, rescaled where the sum would be impossible."""
-        whole, missing = np.where(self.unobserved, filled, self.values), np.isnan(self.values)
+        whole = np.where(self.unobserved, filled, self.values)
+        missing = np.isnan(self.values)
         if self.total is not None:
             room = self.total - (whole * ~missing).sum(1, keepdims=True)
             wanted = np.maximum((whole * missing).sum(1, keepdims=True), 1e-300)
@@ -85,9 +87,10 @@ class Gaps:
         return kept + others
 
 
-def detection_limits(given: Any, names: Sequence[str], values: Array) -> Array:
+def detection_limits(given: Limits, names: Sequence[str], values: Array) -> Array:
     for name, amounts in zip(names, values.T, strict=True):
-        seen, recorded = (amounts > 0).sum(), (amounts >= 0).sum()
+        seen = (amounts > 0).sum()
+        recorded = (amounts >= 0).sum()
         if seen < min(3, len(amounts)) or seen < _FEWEST_OBSERVED * recorded:
             raise DataError(
                 f"Part {name!r} is above zero in only {seen:,} of {len(amounts):,} rows, too few "

@@ -1,15 +1,21 @@
 """`impute`: filling in parts that are zero (below a detection limit) or missing."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
 from multilevelcoda_pymc.data.absences import refuse_true_zeros, unlived_rows
-from multilevelcoda_pymc.data.frames import as_pandas, column, column_names, labelled, numbers
-from multilevelcoda_pymc.data.gaps import Gaps, detection_limits
+from multilevelcoda_pymc.data.frames import (
+    Frame,
+    as_pandas,
+    column,
+    column_names,
+    labelled,
+    numbers,
+)
+from multilevelcoda_pymc.data.gaps import Gaps, Limits, detection_limits
 from multilevelcoda_pymc.data.logratio_em import LogRatioModel, Normal
 from multilevelcoda_pymc.data.parts import read_parts, refuse_empty_rows
 from multilevelcoda_pymc.data.totals import check_total, is_near, suggested_total
@@ -37,9 +43,9 @@ class _RowLabels(tuple):
 
 
 def impute(
-    data: Any,
+    data: Frame,
     parts: Sequence[str],
-    detection_limit: float | Sequence[float] | Mapping[str, float] | None = None,
+    detection_limit: Limits = None,
     method: str = "lrem",
     *,
     total: float | None = None,
@@ -49,7 +55,7 @@ def impute(
     random_seed: Seed = None,
     tolerance: float = 1e-4,
     max_iterations: int = 1000,
-) -> Any:
+) -> pd.DataFrame | list[pd.DataFrame]:
     """A new pandas frame with zeros and missing parts filled in.
 
     Ratios of observed parts and all other columns are kept. A row with no positive part is left as
@@ -81,7 +87,8 @@ def impute(
         check_count("imputations", imputations, 2, 1000)
     if method != "lrem" and (covariates or imputations):
         raise Error("Covariates and multiple imputation need method='lrem'.")
-    frame, names = as_pandas(data), column_names(parts, "parts")
+    frame = as_pandas(data)
+    names = column_names(parts, "parts")
     everything = read_parts(frame, names)
     refuse_empty_rows(frame, everything, names)
     limits = detection_limits(detection_limit, names, everything)
@@ -91,7 +98,8 @@ def impute(
     if not rounded:
         is_given = _has_own_limit(detection_limit, names)
         kept, left_out = _lived(frame.index, everything, limits, is_given, total)
-        frame, everything = frame[kept], everything[kept]
+        frame = frame[kept]
+        everything = everything[kept]
         detection_limits(limits, names, everything)  # Enough of each part must be left.
         refuse_true_zeros(names, everything[(everything > 0).any(1)], limits, is_given)
     usable = (everything > 0).any(1)
@@ -176,10 +184,8 @@ def _by_em(
 ) -> list[Array]:
     rows, parts = gaps.values.shape
     helpers = [(x - np.nanmean(x)) / (np.nanstd(x) or 1) for x in covariates]
-    logs, limits = (
-        np.column_stack([gaps.logs(), *helpers]),
-        np.full((rows, parts + len(helpers)), np.inf),
-    )
+    logs = np.column_stack([gaps.logs(), *helpers])
+    limits = np.full((rows, parts + len(helpers)), np.inf)
     limits[:, :parts] = np.log(np.where(gaps.values == 0, gaps.limits, np.inf))
     model = LogRatioModel(logs, limits, parts)
     try:

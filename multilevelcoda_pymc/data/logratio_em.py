@@ -59,10 +59,12 @@ class LogRatioModel:
         """The filled rows, the estimate, and whether it converged."""
         current = start
         for _ in range(passes):
-            completed, extra = self.logs.copy(), np.zeros(start.covariance.shape)
+            completed = self.logs.copy()
+            extra = np.zeros(start.covariance.shape)
             for gaps, rows in self._patterns:
                 mean, covariance = self._conditional(current, gaps, rows)
-                spread, limits = np.sqrt(np.diag(covariance)), self.limits[np.ix_(rows, gaps)]
+                spread = np.sqrt(np.diag(covariance))
+                limits = self.limits[np.ix_(rows, gaps)]
                 below = np.isfinite(limits)
                 t = np.where(below, (limits - mean) / spread, 0)
                 drop = below * np.sqrt(2 / np.pi) / special.erfcx(-t / np.sqrt(2))
@@ -70,7 +72,8 @@ class LogRatioModel:
                 lost = drop * (t + drop) * self._has_common_zeros[gaps]
                 narrowing = np.sqrt(np.maximum(1 - lost, 0))
                 extra[np.ix_(gaps, gaps)] += narrowing.T @ narrowing * covariance
-            previous, current = current, self.estimate(completed, extra)
+            previous = current
+            current = self.estimate(completed, extra)
             changes = (current.mean - previous.mean, current.covariance - previous.covariance)
             if max(np.abs(change).max() for change in changes) < tolerance:
                 return completed, current, True
@@ -81,13 +84,15 @@ class LogRatioModel:
         completed = self.logs.copy()
         for gaps, rows in self._patterns:
             mean, covariance = self._conditional(normal, gaps, rows)
-            room, precision = self.limits[np.ix_(rows, gaps)] - mean, np.linalg.inv(covariance)
+            room = self.limits[np.ix_(rows, gaps)] - mean
+            precision = np.linalg.inv(covariance)
             noise = rng.multivariate_normal(
                 np.zeros(len(precision)), covariance, len(rows), method="cholesky"
             )
             for _ in range(_GIBBS_SWEEPS if np.isfinite(room).any() else 0):
                 for j, weights in enumerate(precision):
-                    centre, spread = noise[:, j] - noise @ weights / weights[j], weights[j] ** -0.5
+                    centre = noise[:, j] - noise @ weights / weights[j]
+                    spread = weights[j] ** -0.5
                     level = special.log_ndtr((room[:, j] - centre) / spread) - rng.exponential(
                         size=len(rows)
                     )
@@ -102,7 +107,8 @@ class LogRatioModel:
 
     def _conditional(self, normal: Normal, gaps: Array, rows: Array) -> tuple[Array, Array]:
         part = int(gaps.argmin())
-        ratios, known = self._relative_to(part), ~gaps & (np.arange(len(gaps)) != part)
+        ratios = self._relative_to(part)
+        known = ~gaps & (np.arange(len(gaps)) != part)
         covariance = ratios @ normal.covariance @ ratios.T
         expected = ratios @ normal.mean + self.logs[rows, part, None] * self._is_part
         slopes = np.linalg.solve(covariance[np.ix_(known, known)], covariance[np.ix_(known, gaps)])

@@ -22,7 +22,8 @@ _REWEIGHTING = 0.975
 def find_outliers(rows: pd.DataFrame, recipe: Coordinates, quantile: float) -> pd.DataFrame:
     """A line per cluster for each between level, and per row for the lowest level."""
     check_probability("quantile", quantile)
-    size, tables = len(recipe.parts) - 1, []
+    size = len(recipe.parts) - 1
+    tables = []
     for level in recipe.levels or ("aggregate",):
         units = level_units(rows, recipe, level)
         points = centred_logs(rows, recipe, level)[units] @ basis(pivot_partition(size + 1))
@@ -33,7 +34,8 @@ def find_outliers(rows: pd.DataFrame, recipe: Coordinates, quantile: float) -> p
             if depth
             else np.zeros(len(units), int)
         )
-        informative, distance = np.bincount(parent)[parent] > 1, np.full(len(units), np.nan)
+        informative = np.bincount(parent)[parent] > 1
+        distance = np.full(len(units), np.nan)
         members = np.bincount(parent)[parent]
         points *= np.sqrt(members / np.maximum(members - 1, 1))[
             :, None
@@ -93,7 +95,8 @@ def _robust_squares(points: Array) -> Array:
             raise np.linalg.LinAlgError from None
     for _ in range(100):  # Each step lowers the core's determinant.
         squares = _squares(points, core)
-        previous, core = core, np.flatnonzero(squares <= np.quantile(squares, _CORE))
+        previous = core
+        core = np.flatnonzero(squares <= np.quantile(squares, _CORE))
         if np.array_equal(previous, core):
             break
     squares *= special.chdtri(size, 0.5) / np.median(squares)

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import first_rows
 from multilevelcoda_pymc.attached import attached
-from multilevelcoda_pymc.data.frames import as_pandas, column_names, combinations
+from multilevelcoda_pymc.data.frames import Frame, as_pandas, column_names, combinations
 from multilevelcoda_pymc.data.parts import read_parts
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class ZeroPatterns:
         return self._table.to_html(index=False, max_rows=40, float_format="{:.1f}".format)
 
 
-def zero_patterns(data: Any, parts: Sequence[str]) -> ZeroPatterns:
+def zero_patterns(data: Frame, parts: Sequence[str]) -> ZeroPatterns:
     """Count the rows with each combination of observed, zero and missing parts."""
     names = column_names(parts, "parts")
     values = read_parts(as_pandas(data), names)

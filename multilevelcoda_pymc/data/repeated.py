@@ -1,7 +1,6 @@
 """Repeated measures: `lag` by calendar time, and `center` within clusters."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,8 @@ from multilevelcoda_pymc.data.complr import with_coordinates
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import (
+    Frame,
+    Names,
     as_pandas,
     clusters,
     column,
@@ -24,12 +25,12 @@ from multilevelcoda_pymc.errors import DataError, Error, check_count, listing
 
 
 def lag(
-    data: Any,
+    data: Composition | Frame,
     columns: str | Sequence[str],
     time: str,
     idvar: str | Sequence[str] | None = None,
     periods: int | Sequence[int] = 1,
-) -> Any:
+) -> Composition | pd.DataFrame:
     """Add each column's value `periods` earlier in the same cluster, as `x_lag1`.
 
     `time` holds dates, where a period is a calendar day, or whole numbers. A skipped day gives a
@@ -39,7 +40,8 @@ def lag(
     "wilr" adds the earlier day as a composition named "lag1", with `lag1_ilr` and `lag1_wilr`.
     """
     frame, recipes, ids = _unpacked(data, idvar)
-    names, moments = column_names(columns, "columns"), _moments(frame, time)
+    names = column_names(columns, "columns")
+    moments = _moments(frame, time)
     codes = clusters(frame, ids).codes if ids else np.zeros(len(frame), int)
     index = pd.MultiIndex.from_arrays([codes, moments])
     problem = f"{time!r} repeats" + (f" within {listing(ids)}" if ids else "")
@@ -82,8 +84,10 @@ def lag(
 
 
 def center(
-    data: Any, columns: str | Sequence[str], idvar: str | Sequence[str] | None = None
-) -> Any:
+    data: Composition | Frame,
+    columns: str | Sequence[str],
+    idvar: str | Sequence[str] | None = None,
+) -> Composition | pd.DataFrame:
     """Add each column's cluster mean, `x_between`, and the deviation from it, `x_within`.
 
     With nested ids there is an `x_between_<id>` for each, the inner ones as deviations from the
@@ -95,20 +99,19 @@ def center(
     levels = [clusters(frame, ids[: k + 1]).codes for k in range(len(ids))]
     added = {}
     for name in column_names(columns, "columns"):
-        values, above = pd.Series(numbers(frame, name)), 0.0
+        values = pd.Series(numbers(frame, name))
+        above = 0.0
         for own, codes in zip(ids, levels, strict=True):
             means = values.groupby(codes).transform("mean").to_numpy()
-            added[f"{name}_between_{own}" if ids[1:] else f"{name}_between"], above = (
-                means - above,
-                means,
-            )
+            added[f"{name}_between_{own}" if ids[1:] else f"{name}_between"] = means - above
+            above = means
         added[f"{name}_within"] = values.to_numpy() - above
     frame = _extended(frame, added)
     return Composition(frame, recipes) if recipes else frame
 
 
 def _unpacked(
-    data: Any, idvar: Any
+    data: Composition | Frame, idvar: Names
 ) -> tuple[pd.DataFrame, tuple[Coordinates, ...], tuple[str, ...]]:
     ids = column_names(idvar, "idvar")
     if isinstance(data, Composition):
@@ -116,13 +119,13 @@ def _unpacked(
     return as_pandas(data), (), ids
 
 
-def _extended(frame: pd.DataFrame, added: dict[str, Any]) -> pd.DataFrame:
+def _extended(frame: pd.DataFrame, added: Mapping[str, object]) -> pd.DataFrame:
     if taken := [name for name in added if name in frame.columns]:
         raise DataError(f"The data already have {listing(taken)}. Rename or drop them first.")
     return frame.assign(**added)
 
 
-def _taken(values: pd.Series, source: Array) -> Any:
+def _taken(values: pd.Series, source: Array) -> pd.api.extensions.ExtensionArray:
     return values.reset_index(drop=True).reindex(source).array
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,8 @@ from multilevelcoda_pymc.prediction.counterfactual import average
 from multilevelcoda_pymc.prediction.differences import Comparable
 from multilevelcoda_pymc.prediction.estimates import check_size, crossed
 from multilevelcoda_pymc.prediction.grids import (
+    At,
+    Level,
     balanced,
     balanced_factors,
     check_covariate,
@@ -88,8 +90,8 @@ class MarginalMeans(Comparable):
 
 def marginal_means(
     m: Fit | Surface,
-    by: str | Sequence[str] | Mapping[str, Any] | None = None,
-    at: Mapping[str, Any] | None = None,
+    by: str | Sequence[str] | At = None,
+    at: At = None,
     scale: str = "response",
     *,
     ref: str = "sample",
@@ -200,7 +202,7 @@ def _warn_of_heavy_tails(values: Array) -> None:
         )
 
 
-def _default_values(surface: Surface, name: str, weight: str) -> list[Any]:
+def _default_values(surface: Surface, name: str, weight: str) -> list[Level]:
     check_covariate(surface, name)
     values = observed_values(surface, name)
     if name in surface.factors or len(values) <= _FEW_VALUES:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import column_names
+from multilevelcoda_pymc.data.frames import Names, column_names
 from multilevelcoda_pymc.errors import Error, listing, nearest
 from multilevelcoda_pymc.prediction.grids import Grid, at_coordinates, used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface
@@ -17,6 +17,9 @@ from multilevelcoda_pymc.simplex.operations import checked_finite
 
 _EMPTY = 1e-12  # of the total: what rounding leaves of a part that a move empties
 _TOTAL_TOLERANCE = 0.01
+
+type Amounts = Mapping[str, float] | pd.Series  # by part
+type Reference = str | Amounts
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Movable:
     # The same parts on other days. Their cluster means are this composition's.
     shifted: tuple[Coordinates, ...] = ()
 
-    def chosen_levels(self, level: Any) -> tuple[str, ...]:
+    def chosen_levels(self, level: Names) -> tuple[str, ...]:
         """The levels asked for. "between" means all the nested between levels."""
         chosen: list[str] = []
         for name in column_names(level, "level") or self.levels:
@@ -66,7 +69,7 @@ class Movable:
 
     def placed(self, grid: Grid, amounts: Array) -> Grid:
         """The grid with everyone at one composition."""
-        columns: dict[str, Any] = {
+        columns: dict[str, Array] = {
             part: amounts[self.parts.index(part)] * unit for part, unit in self.units.items()
         }
         for recipe in (self.recipe, *self.shifted) if self.recipe else ():
@@ -99,11 +102,11 @@ class Movable:
             changed = {part: np.maximum(values, 0) for part, values in changed.items()}
         return changed, possible
 
-    def vector(self, amounts: Any, what: str, default: float | None = None) -> Array:
+    def vector(self, amounts: Amounts, what: str, default: float | None = None) -> Array:
         """A mapping of part to number, in the parts' order."""
         if not hasattr(amounts, "keys"):
             raise Error(f"{what} must map parts to amounts, such as {{{self.parts[0]!r}: 10, …}}.")
-        given: Mapping[str, Any] = dict(amounts)
+        given: Mapping[str, float] = dict(amounts)
         for part in given:
             if part not in self.parts:
                 raise Error(
@@ -118,7 +121,7 @@ class Movable:
             raise Error(f"{what} must give one number for each part.")
         return values
 
-    def reference(self, ref: Any) -> Array:
+    def reference(self, ref: Amounts) -> Array:
         """A user's reference composition, closed to the total."""
         amounts = self.vector(ref, "ref")
         if empty := [

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import product
 from math import prod
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -18,13 +18,24 @@ from multilevelcoda_pymc.effects.supported_region import support_test
 from multilevelcoda_pymc.errors import Error, FeasibilityWarning, check_choice, warn
 from multilevelcoda_pymc.prediction.counterfactual import Contrast, Moved, contrast
 from multilevelcoda_pymc.prediction.estimates import check_size, crossed
-from multilevelcoda_pymc.prediction.grids import Grid, scenarios
+from multilevelcoda_pymc.prediction.grids import At, Grid, scenarios
 from multilevelcoda_pymc.prediction.surface import Surface
 
 # Reference compositions, (rows, parts), to what some of the moves add, (moves, rows or 1, parts).
 type Steps = Callable[[Array, slice], Array]
 type _Test = Callable[[Mapping[str, Array]], Array]
 _VALUES_AT_ONCE = 2**22
+
+
+class _Found(TypedDict):
+    """The fields of an `Estimates`."""
+
+    keys: pd.DataFrame
+    values: Array
+    chains: int
+    quantity: str
+    null: float
+    extra: dict[str, Array]
 
 
 def effects(
@@ -35,7 +46,7 @@ def effects(
     question: Question,
     compared: Comparison,
     with_support: bool = False,
-) -> dict[str, Any]:
+) -> _Found:
     """The fields of an `Estimates`, by level, subgroup, scenario, move and component."""
     levels = parts.chosen_levels(question.level)
     settings = scenarios(surface, question.at)
@@ -115,7 +126,8 @@ def _support(surface: Surface, parts: Movable, level: str, question: Question, g
     outermost = parts.recipe.levels[:1] if parts.recipe else ()
     # An ordinary departure from a usual day that nobody has is outside the data too.
     if not isinstance(question.ref, str) and outermost and level not in (*outermost, "aggregate"):
-        start, moved = test(outermost[0])(grid.columns).all(), test(level)
+        start = test(outermost[0])(grid.columns).all()
+        moved = test(level)
         return lambda columns: moved(columns) & start
     return test(level)
 
@@ -129,7 +141,7 @@ class ResponseAt:
         parts: Movable,
         level: str,
         outcome: str | None = None,
-        at: Mapping[str, Any] | None = None,
+        at: At = None,
         standardize: bool = False,
     ) -> None:
         setting, *others = scenarios(surface, at)

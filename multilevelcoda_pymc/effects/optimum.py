@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
 from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.data.composition import Corners
 from multilevelcoda_pymc.effects.movable import movable
 from multilevelcoda_pymc.effects.moves import ResponseAt
 from multilevelcoda_pymc.effects.search import search
@@ -16,6 +17,7 @@ from multilevelcoda_pymc.effects.supported_region import SUPPORT, Region, suppor
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.grids import At
 from multilevelcoda_pymc.prediction.predict import expected_name
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
 from multilevelcoda_pymc.simplex.operations import checked_finite
@@ -42,7 +44,7 @@ class Optimum(Estimates):
     region: Region
     improvement: Callable[[Array], Array]  # (count, parts) amounts to (count, draws) gains
 
-    def plot(self, parts: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
+    def plot(self, parts: Corners = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """The expected gain over three parts, with the others held at the optimum."""
         return attached("Optimum.plot")(self, parts, labels)
 
@@ -66,7 +68,7 @@ def optimal_composition(
     level: str | None = None,
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     weights: Sequence[float] | None = None,
-    at: Mapping[str, Any] | None = None,
+    at: At = None,
     composition: str | None = None,
     *,
     outcome: str | None = None,
@@ -104,7 +106,8 @@ def optimal_composition(
         raise Error("Give one or more fits, with a goal and a positive weight for each.")
     for own in goals:
         check_choice("goal", own, ("min", "max"))
-    first, each = surfaces[0], [movable(surface, composition) for surface in surfaces]
+    first = surfaces[0]
+    each = [movable(surface, composition) for surface in surfaces]
     if (
         len(
             {
@@ -152,7 +155,8 @@ def optimal_composition(
         first.count,
         generator(random_seed),
     )
-    parts, amounts = each[0].parts, region.amounts(best)
+    parts = each[0].parts
+    amounts = region.amounts(best)
     names = [
         "the edge of the data",
         *(f"{part} at its {end}" for end in ("lowest", "highest") for part in parts),

@@ -1,8 +1,7 @@
 """`pivot_coord`: the coefficient of each part against all the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from multilevelcoda_pymc.effects.question import Question
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.estimates import Estimates, crossed
-from multilevelcoda_pymc.prediction.grids import used_compositions
+from multilevelcoda_pymc.prediction.grids import At, used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
 from multilevelcoda_pymc.simplex.operations import close
 
@@ -25,7 +24,7 @@ _STEP = 1e-4
 def pivot_coord(
     m: Fit | Surface,
     level: str | Sequence[str] | None = None,
-    at: Mapping[str, Any] | None = None,
+    at: At = None,
     scale: str = "link",
     composition: str | None = None,
     *,

@@ -1,22 +1,27 @@
 """For whom, and where, moves are evaluated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from multilevelcoda_pymc.effects.movable import Movable
+from multilevelcoda_pymc.effects.movable import Movable, Reference
 from multilevelcoda_pymc.effects.subgroups import Subgroup
 from multilevelcoda_pymc.errors import check_choice
-from multilevelcoda_pymc.prediction.grids import Grid, balanced, balanced_factors, reference_grid
+from multilevelcoda_pymc.prediction.grids import (
+    At,
+    Grid,
+    balanced,
+    balanced_factors,
+    reference_grid,
+)
 
 
 @dataclass(frozen=True)
 class Question:
     """The arguments that `substitution` and its relatives share."""
 
-    ref: Any = "grandmean"
+    ref: Reference = "grandmean"
     level: str | Sequence[str] | None = None
-    at: Mapping[str, Any] | None = None
+    at: At = None
     weight: str = "equal"
     group_effects: str | None = None
     by: str | Sequence[str] | None = None

@@ -16,20 +16,22 @@ def search(
     region: Region, gains: Callable[[Array], Array], draws: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """The point with the best average gain, and each draw's own best point."""
-    anchor, size = region.interior_point(), len(region.axes)
+    anchor = region.interior_point()
+    size = len(region.axes)
     directions = rng.standard_normal((_CANDIDATES, size))
     radii = np.append(rng.random(_CANDIDATES // 2) ** (1 / size), np.full(_CANDIDATES // 2, 2.0))
     points = directions * (radii / np.linalg.norm(directions, axis=1))[:, None]
-    own_best, own_gain, tried, averages = np.zeros((draws, size)), np.full(draws, -np.inf), [], []
+    own_best = np.zeros((draws, size))
+    own_gain = np.full(draws, -np.inf)
+    tried = []
+    averages = []
     for jitter in (*_JITTERS, 0.0):
         points = region.pulled_in(points, anchor)
         for span in blocks(len(points), draws):
             values = gains(points[span])
             better = values.max(0) > own_gain
-            own_best[better], own_gain[better] = (
-                points[span][values.argmax(0)[better]],
-                values.max(0)[better],
-            )
+            own_best[better] = points[span][values.argmax(0)[better]]
+            own_gain[better] = values.max(0)[better]
             averages.append(values.mean(1))
         tried.append(points)
         # Every draw is offered every candidate, so neighbours refine each other's optimum.
@@ -40,11 +42,9 @@ def search(
             1 + 2 * jitter
         )  # Keeps the boundary in play.
     average = np.concatenate(averages)
-    start, scale, steps = (
-        np.vstack(tried)[average.argmax()],
-        np.ptp(average) or 1.0,
-        1e-5 * np.eye(size),
-    )
+    start = np.vstack(tried)[average.argmax()]
+    scale = np.ptp(average) or 1.0
+    steps = 1e-5 * np.eye(size)
 
     def loss(point: Array) -> tuple[float, Array]:
         values = -gains(point + np.vstack([np.zeros(size), steps, -steps])).mean(1) / scale

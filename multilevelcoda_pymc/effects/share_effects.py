@@ -1,8 +1,5 @@
 """Effects of covariates that sum to one."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -13,13 +10,14 @@ from multilevelcoda_pymc.effects.question import Question
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.grids import At
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
 
 
 def share_effects(
     m: Fit,
     reference: str,
-    at: Mapping[str, Any] | None = None,
+    at: At = None,
     composition: str | None = None,
     *,
     contrast: str = "difference",
@@ -32,7 +30,8 @@ def share_effects(
     surface = surface_of(m)
     parts = shares_of(surface, composition)
     check_choice("reference", reference, parts.parts)
-    corners, base = parts.total * np.eye(len(parts.parts)), parts.parts.index(reference)
+    corners = parts.total * np.eye(len(parts.parts))
+    base = parts.parts.index(reference)
     moves = pd.DataFrame({"reference": reference, "part": np.delete(parts.parts, base)})
     steps = np.delete(corners - corners[base], base, axis=0)[:, None]
     question = Question(dict(zip(parts.parts, corners[base], strict=True)), at=at)
@@ -44,10 +43,8 @@ def share_effects(
         question,
         comparison(surface, "link", contrast),
     )
-    keys, quantity = (
-        found["keys"].drop(columns="level"),
-        f"{found['quantity']}, against {reference}",
-    )
+    keys = found["keys"].drop(columns="level")
+    quantity = f"{found['quantity']}, against {reference}"
     return Estimates(keys, found["values"], surface.chains, quantity, found["null"])
 
 

@@ -3,20 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.attached import attached
 from multilevelcoda_pymc.effects.contrasts import comparison
-from multilevelcoda_pymc.effects.movable import movable
+from multilevelcoda_pymc.effects.movable import Reference, movable
 from multilevelcoda_pymc.effects.moves import Steps, effects
 from multilevelcoda_pymc.effects.question import Question
 from multilevelcoda_pymc.errors import Error, check_choice, listing
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.estimates import Estimates, crossed
+from multilevelcoda_pymc.prediction.grids import At
 from multilevelcoda_pymc.prediction.interval_text import substitution_table
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
 from multilevelcoda_pymc.simplex.operations import checked_finite
@@ -93,11 +95,11 @@ class Substitution(Estimates):
 
 def substitution(
     m: Fit | Surface,
-    delta: Any,
-    ref: Any = "grandmean",
+    delta: ArrayLike,
+    ref: Reference = "grandmean",
     level: str | Sequence[str] | None = None,
     kind: str = "one-to-one",
-    at: Mapping[str, Any] | None = None,
+    at: At = None,
     scale: str = "response",
     composition: str | None = None,
     *,
@@ -163,9 +165,9 @@ def substitution(
 def reallocate(
     m: Fit | Surface,
     moves: Mapping[str, Mapping[str, float]],
-    ref: Any = "grandmean",
+    ref: Reference = "grandmean",
     level: str | Sequence[str] | None = None,
-    at: Mapping[str, Any] | None = None,
+    at: At = None,
     scale: str = "response",
     composition: str | None = None,
     *,
@@ -205,7 +207,7 @@ def reallocate(
     )
 
 
-def _deltas(delta: Any) -> Array:
+def _deltas(delta: ArrayLike) -> Array:
     if (
         hasattr(delta, "__len__")
         and np.ndim(delta[:1] if isinstance(delta, range) else delta)

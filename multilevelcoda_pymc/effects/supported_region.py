@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -37,7 +36,8 @@ class Region:
 
     def margins(self, points: Array) -> Array:
         """How far inside the ellipsoid, each lower and each upper bound a point is."""
-        logs, scale = np.log(self.amounts(points)), np.linalg.norm(self.axes, axis=0)
+        logs = np.log(self.amounts(points))
+        scale = np.linalg.norm(self.axes, axis=0)
         ball = (1 - (points**2).sum(-1, keepdims=True)) / 2
         return np.concatenate(
             [ball, (logs - np.log(self.lower)) / scale, (np.log(self.upper) - logs) / scale],
@@ -59,7 +59,8 @@ class Region:
     def pulled_in(self, points: Array, anchor: Array) -> Array:
         """Points outside are moved towards the anchor until they reach the boundary."""
         outside = self.margins(points).min(-1) < 0
-        rays, reach = points[outside] - anchor, np.zeros((outside.sum(), 1))
+        rays = points[outside] - anchor
+        reach = np.zeros((outside.sum(), 1))
         for step in 0.5 ** np.arange(1, 22):
             reach += step * (
                 self.margins(anchor + (reach + step) * rays).min(-1, keepdims=True) >= 0
@@ -75,7 +76,7 @@ def supported_region(
     level: str,
     centre: Array,
     share: float,
-    bounds: Mapping[str, Any] | None,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None,
 ) -> Region:
     """The ellipsoid holding `share` of the level's compositions, cut to the parts' ranges."""
     check_probability("support", share)

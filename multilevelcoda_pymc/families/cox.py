@@ -103,9 +103,11 @@ def _cumulative_baseline(times: Array, p: Given) -> Array:
 
 def _restricted_mean(p: Given) -> Array:
     # Squaring the nodes crowds them near zero, where survival falls for those at high risk.
-    end, root = p.response.knots[-1], (_NODES + 1) / 2
+    end = p.response.knots[-1]
+    root = (_NODES + 1) / 2
     cumulative = _cumulative_baseline(end * root**2, p)
-    mean, risk = np.zeros(p.mu.shape), np.exp(_log_risk(p))
+    mean = np.zeros(p.mu.shape)
+    risk = np.exp(_log_risk(p))
     for weight, at_node in zip(end * root * _NODE_WEIGHTS, cumulative, strict=True):
         mean += weight * np.exp(-at_node[:, None] * risk)
     return mean

@@ -126,7 +126,8 @@ def _sgb_density(y: Tensor, p: Given) -> Tensor:
 
 def _sgb_partial(y: Tensor, p: Given) -> Tensor:
     size = len(_parts(p.response))
-    logs, observed = y[:size], y[size:]
+    logs = y[:size]
+    observed = y[size:]
     return log_ratio_density(logs, *sgb_parameters(p), observed) + pt.log(observed.sum(0)) / 2
 
 

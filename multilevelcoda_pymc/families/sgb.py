@@ -23,7 +23,8 @@ _HALF_LOG_2PI = np.log(2 * np.pi) / 2
 
 
 def _stirling_error(x: Numbers) -> Numbers:
-    small, large = pt.minimum(x, 30.0), pt.maximum(x, 30.0)
+    small = pt.minimum(x, 30.0)
+    large = pt.maximum(x, 30.0)
     exact = pt.gammaln(small) - (small - 0.5) * pt.log(small) + small - _HALF_LOG_2PI
     series = 1 / (12 * large) - 1 / (360 * large**3) + 1 / (1260 * large**5)
     return pt.switch(x < 30, exact, series)
@@ -38,7 +39,8 @@ def log_ratio_density(
     """
     observed = pt.ones_like(p) if observed is None else observed
     total = (p * observed).sum(0)
-    weights, log_weights = p * observed / total, pt.log(p) - pt.log(total)
+    weights = p * observed / total
+    log_weights = pt.log(p) - pt.log(total)
     r = a * (log_u - log_b) - pt.log(p)
     d = (r - (weights * r).sum(0)) * observed
     # A shift leaves log Σ weights·exp(d) unchanged, and keeps exp from overflowing.

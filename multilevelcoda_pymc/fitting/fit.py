@@ -48,7 +48,7 @@ def fit(
         A `Prior`, or a number to fix the parameter at, for any name that `Fit.priors` shows, a
         term ("bilr"), or a class ("common", "sd", "cor").
     draws, chains, tune
-        Draws kept per chain, chains, and warm-up draws per chain: by default 300, or 1,000 with PyMC.
+        Draws kept per chain, chains, and warm-up draws per chain (300, or 1,000 with PyMC).
     random_seed
         Makes the fit reproducible, on any number of cores.
     weights, frequency_weights

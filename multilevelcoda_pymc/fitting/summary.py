@@ -18,7 +18,8 @@ def describe(draws: Array, ci_prob: float) -> dict[str, Array]:
     check_probability("ci_prob", ci_prob)
     ordered = np.sort(draws, axis=-1)  # Faster than np.quantile's partial sorts.
     tail = (1 - ci_prob) / 2 * (ordered.shape[-1] - 1)
-    below, fraction = int(tail), tail % 1
+    below = int(tail)
+    fraction = tail % 1
     ends = [
         ordered[..., at] * (1 - fraction) + ordered[..., near] * fraction
         for at, near in ((below, below + 1), (-1 - below, -2 - below))
@@ -75,10 +76,11 @@ def convergence_problems(table: pd.DataFrame, statistics: xr.Dataset) -> list[st
     """What is wrong with a run, and what to do about it."""
     problems = []
     sizes = statistics.sizes
+    total = sizes["chain"] * sizes["draw"]
     more = f"draws={4 * sizes['draw']}"
     if count := divergences(statistics):
         problems.append(
-            f"{count:,} of {sizes['chain'] * sizes['draw']:,} draws diverged, so part of the posterior may be "
+            f"{count:,} of {total:,} draws diverged, so part of the posterior may be "
             "missed. Raise target_accept (up to 0.999), tighten the priors on SDs, or drop group "
             "terms that the data cannot inform."
         )

@@ -65,7 +65,8 @@ def _is_bar(node: Node) -> bool:
 
 
 def _bars(bar: Node) -> list[Bar]:
-    effects, groupings = expand(bar.args[0]), _products(bar.args[1])
+    effects = expand(bar.args[0])
+    groupings = _products(bar.args[1])
     if effects.bars or effects.offsets:
         raise MisplacedError(bar.start, "Put 1 or some predictors before the bar: (1 + x | ID).")
     for factor in (factor for grouping in groupings for factor in grouping):

@@ -74,7 +74,8 @@ class Variances:
     method: str
 
     def __post_init__(self) -> None:
-        matrices, weights = self.m.encoded.main.matrices, self.m.encoded.outcome.weights
+        matrices = self.m.encoded.main.matrices
+        weights = self.m.encoded.outcome.weights
         share = weights / weights.sum()
         centred = matrices.x - (matrices.x @ share)[:, None]
         self.root = triangular_factor(centred, weights / (weights.sum() - 1))  # var(xβ) = |root β|²
@@ -119,7 +120,9 @@ class Variances:
         return self._null
 
     def _distribution(self, draws: Draws) -> Array | float:
-        family, link, outcome = self.m.equation.family, self.m.equation.link, self.m.encoded.outcome
+        family = self.m.equation.family
+        link = self.m.equation.link
+        outcome = self.m.encoded.outcome
         if self.method == "residual":
             return (draws.flat("sigma").reshape(draws.count, -1) ** 2).sum(1)
         if link.name == "log" and family.overdispersion:
@@ -136,20 +139,26 @@ class Variances:
             return _LATENT_VARIANCE[link.name] / trials
         level, variance = self._null_model()
         eta = level - variance / 2 * np.tanh(level * (1 + 2 * np.exp(-variance / 2)) / 6)
-        q, slope = link.inverse(eta), (link.inverse(eta + 1e-5) - link.inverse(eta - 1e-5)) / 2e-5
+        q = link.inverse(eta)
+        slope = (link.inverse(eta + 1e-5) - link.inverse(eta - 1e-5)) / 2e-5
         return q * (1 - q) / (trials * slope**2)
 
 
 def _response_variances(m: Fit, draws: Draws) -> tuple[Array, Array, Array]:
-    surface, outcome = surface_of(m, draws), m.encoded.outcome
-    measure, response, family = measure_of(surface, "response"), surface.response, surface.family
+    surface = surface_of(m, draws)
+    outcome = m.encoded.outcome
+    measure = measure_of(surface, "response")
+    response = surface.response
+    family = surface.family
     observed = outcome.y if outcome.trials is None else outcome.y / np.maximum(outcome.trials, 1)
     if family.outcome in ("ordinal", "nominal") and family.prepare:
         observed = family.prepare(outcome.y, response)
     if response.composition:  # Compositions vary by their log-ratios.
-        observed, measure = response.composition.forward(outcome.y.T).T, measure_of(surface, "link")
+        observed = response.composition.forward(outcome.y.T).T
+        measure = measure_of(surface, "link")
     weights = outcome.weights * ~np.isnan(observed).any(0)
-    weights, observed = weights / weights.sum(), np.nan_to_num(observed)
+    weights = weights / weights.sum()
+    observed = np.nan_to_num(observed)
     with_groups, without = (
         RowEvaluator(m.equation, surface, m.data, 0, flag) for flag in (True, False)
     )

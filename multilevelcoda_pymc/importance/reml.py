@@ -59,7 +59,8 @@ class RandomInterceptFits:
         """A grid first, since the deviance can have two minima; then golden sections."""
         coarse = [self._deviance(kept, np.full(len(kept), value)) for value in _LOG_RATIOS]
         best = _LOG_RATIOS[np.argmin(coarse, axis=0)]
-        near, far = best - 2, best + 2
+        near = best - 2
+        far = best + 2
         inner = near + (1 - _GOLDEN) * (far - near)
         lowest = self._deviance(kept, inner)
         for _ in range(_REFINEMENTS):

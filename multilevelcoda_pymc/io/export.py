@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -20,7 +19,11 @@ _ESTIMATE = re.compile(r"-?[\d.]+ \[-?[\d.]+, -?[\d.]+\]\*?†?( \(\d+% feasible
 type _Tables = dict[str, pd.DataFrame]  # by title; a lone table has none
 
 
-def export(table: Any, path: str | PathLike[str], labels: Mapping[str, str] | None = None) -> None:
+def export(
+    table: pd.DataFrame | pd.Series | Description,
+    path: str | PathLike[str],
+    labels: Mapping[str, str] | None = None,
+) -> None:
     """Write a frame, a result's summary or a composition's, to a .csv, .tex or .xlsx file.
 
     `labels` renames parts, levels and columns. Text stays text: it never becomes a spreadsheet

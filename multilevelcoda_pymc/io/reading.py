@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -70,11 +69,11 @@ def read_table(path: Path, request: Request) -> pd.DataFrame:
     return _numbers(_selected(cells, request), request, separator)
 
 
-def _key(name: Any) -> str:
+def _key(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold().rstrip(".")
 
 
-def _header(rows: Sequence[Sequence[Any]], parts: Sequence[str]) -> tuple[int, int]:
+def _header(rows: Sequence[Sequence[object]], parts: Sequence[str]) -> tuple[int, int]:
     """How many parts the best of the first rows names, and its position."""
     found = [
         len({_key(cell) for cell in row} & set(map(_key, parts))) for row in rows[:_HEADER_WITHIN]
@@ -82,14 +81,15 @@ def _header(rows: Sequence[Sequence[Any]], parts: Sequence[str]) -> tuple[int, i
     return max(found, default=0), found.index(max(found)) if found else 0
 
 
-def _framed(rows: list[list[Any]], parts: Sequence[str], source: Any) -> pd.DataFrame:
+def _framed(rows: list[list[object]], parts: Sequence[str], source: object) -> pd.DataFrame:
     count, position = _header(rows, parts)
     if count == 0:
         raise DataError(
             f"None of the first {_HEADER_WITHIN} rows of {source} names any of {listing(parts)}. "
             "Check --parts."
         )
-    header, body = rows[position], {}
+    header = rows[position]
+    body = {}
     for number, row in enumerate(rows[position + 1 :], position + 2):
         filled = [k for k, cell in enumerate(row) if str(cell).strip()]
         if filled and row != header:
@@ -198,7 +198,8 @@ def _numbers(cells: pd.DataFrame, request: Request, separator: str) -> pd.DataFr
     typed = text[measured].where(is_text[measured]).stack().dropna().astype(str)
     decimal = request.decimal or _decimal_mark(typed, separator)
     for name in measured:
-        thousands, own = "." if decimal == "," else ",", text[name]
+        thousands = "." if decimal == "," else ","
+        own = text[name]
         grouped = own.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{thousands}\d{{3}})+(\{decimal}\d*)?")
         plain = (
             own.mask(grouped, own.str.replace(thousands, ""))
@@ -237,7 +238,8 @@ def _decimal_mark(cells: pd.Series, separator: str) -> str:
     doubtful = pd.concat([marked[","], marked["."] if separator == ";" else cells[:0]])
     if len(decided) > 1 or (not decided and len(doubtful)):
         example = (sure[","] if decided else doubtful)[:1]
-        (row, name), value = example.index[0], example.iloc[0]
+        (row, name) = example.index[0]
+        value = example.iloc[0]
         raise DataError(
             f"{value!r} in column {name!r}, row {row}, leaves the decimal mark unclear. Pass "
             "--decimal , or --decimal ."

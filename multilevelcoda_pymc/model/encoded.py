@@ -175,7 +175,10 @@ class EncodedEquation:
 def encode(
     design: Design, equation: Equation, rows: pd.DataFrame, is_new: bool = False
 ) -> EncodedEquation:
-    """Encode the rows, and check that they can determine the equation, if only barely unless new."""
+    """Encode the rows, and check that they can determine the equation.
+
+    Only a new one is refused for columns that nearly sum to a constant: a saved one must open.
+    """
     family = equation.family
     outcome = read_outcome(equation.response, rows)
     check_outcome(family, equation.response, outcome, rows)

@@ -36,7 +36,7 @@ def learn_equation(
     learner: Learner,
     name: str = "",
 ) -> Equation:
-    """`sides` has the formula of each parameter that has one. A model's only equation has no name."""
+    """`sides` has the parameters' formulas. A model's only equation has no name."""
     if family.outcome == "ordinal" and response.values[0].kind == "name":
         refuse_unordered(column(learner.source.frame, response.values[0].text))
     response = learn_response(response, rows, family.outcome)

@@ -164,7 +164,7 @@ def _origin_and_unit(unknown: Unknown, batch: Batch) -> tuple[np.ndarray, np.nda
 def normal_effects(
     factor: Tensor, to_reported: np.ndarray, to_fitted: np.ndarray, levels: int
 ) -> tuple[Tensor, Transform]:
-    """(effects, levels), whose fitted form has this root of its covariance. They are non-centred."""
+    """(effects, levels), sampled non-centred. `factor` is the root of the fitted covariance."""
     size = to_reported.shape[1]
 
     def standardised(value: Tensor, root: Tensor) -> Tensor:

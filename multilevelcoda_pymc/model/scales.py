@@ -20,10 +20,12 @@ def outcome_scales(equation: Equation, outcome: Outcome, x: Array, offset: Array
         response,
         np.nan_to_num(outcome.y) if not response.composition else family.pilot(outcome, response),
     )
-    values, weights = family.pilot(outcome, response), outcome.weights / outcome.weights.sum()
+    values = family.pilot(outcome, response)
+    weights = outcome.weights / outcome.weights.sum()
     if family.outcome == "ordinal":
         return [Scale()]
-    means, shift = values @ weights, offset @ weights
+    means = values @ weights
+    shift = offset @ weights
     if link.name in (*PROBABILITY_LINKS, "softmax"):
         return [Scale(center - shift) for center in link.forward(np.clip(means, 1e-9, 1 - 1e-9))]
     if link.name != "identity":

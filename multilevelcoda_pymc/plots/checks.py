@@ -23,11 +23,9 @@ def plot_ppc(
 
     A right-censored outcome is shown as survival curves.
     """
-    response, outcome, names = (
-        checked_fit(m).equation.response,
-        m.encoded.outcome,
-        Names(labels),
-    )
+    response = checked_fit(m).equation.response
+    outcome = m.encoded.outcome
+    names = Names(labels)
     if outcome.censoring.max() > 1:
         raise Error("Left- and interval-censored outcomes have no such plot. Compare with mc.loo.")
     whole = ~np.isnan(outcome.y).any(0)
@@ -69,10 +67,8 @@ def plot_ppc(
 
 
 def _edges(values: Array, copies: Array, is_discrete: bool) -> Array:
-    low, high = (
-        min(values.min(), np.quantile(copies, 0.002)),
-        max(values.max(), np.quantile(copies, 0.998)),
-    )
+    low = min(values.min(), np.quantile(copies, 0.002))
+    high = max(values.max(), np.quantile(copies, 0.998))
     count = int(np.clip(np.sqrt(len(values)), 8, 40))
     if is_discrete or ((values % 1 == 0).all() and high - low > 4):  # Bins hold whole values.
         width = np.ceil((high - low + 1) / max(count, 20))
@@ -83,7 +79,9 @@ def _edges(values: Array, copies: Array, is_discrete: bool) -> Array:
 def plot_goodness_of_fit(
     result: GoodnessOfFit, ci_prob: float, labels: Mapping[str, str] | None
 ) -> Figure:
-    names, parts, tail = Names(labels), result.keys["part"].unique(), (1 - ci_prob) / 2
+    names = Names(labels)
+    parts = result.keys["part"].unique()
+    tail = (1 - ci_prob) / 2
     figure, axes = wrapped(len(parts))
     grid = np.linspace(0, 1, result.curves.shape[-1])
     for ax, part, curves, count in zip(axes, parts, result.curves, result.counts, strict=True):

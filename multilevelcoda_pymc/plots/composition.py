@@ -1,12 +1,12 @@
 """Descriptive plots of a composition."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from mpltern.ternary import TernaryAxes
 from scipy.stats import chi2
 
 from multilevelcoda_pymc.data.composition import Composition, Corners
@@ -29,12 +29,12 @@ _MOST_POINTS = 20_000
 _MOST_PATTERNS = 25
 
 
-def ternary_axes(corners: Sequence[str]) -> tuple[Figure, Any]:
+def ternary_axes(corners: Sequence[str]) -> tuple[Figure, TernaryAxes]:
     """A triangle whose corners are the three named parts."""
     import mpltern  # noqa: F401  Registers the projection.
 
     figure = plt.figure(figsize=(6.4, 5.0))
-    ax: Any = figure.add_axes((0.1, 0.16, 0.66, 0.68), projection="ternary")
+    ax: TernaryAxes = figure.add_axes((0.1, 0.16, 0.66, 0.68), projection="ternary")
     for axis, corner in zip((ax.taxis, ax.laxis, ax.raxis), corners, strict=True):
         axis.set_label_text(corner)
         axis.set_label_rotation_mode("horizontal")
@@ -67,7 +67,7 @@ def plot_composition(
 
 
 def plot_ternary(
-    comp: Composition, recipe: Coordinates, parts: Any, by: str | None, names: Names
+    comp: Composition, recipe: Coordinates, parts: Corners, by: str | None, names: Names
 ) -> Figure:
     if parts is None:  # The first two parts against all the others.
         rest = recipe.parts[2:]
@@ -105,7 +105,8 @@ def plot_ternary(
 
 
 def plot_mean_bars(comp: Composition, recipe: Coordinates, by: str | None, names: Names) -> Figure:
-    overall, x = comp.mean(composition=recipe.name or None), np.arange(len(recipe.parts))
+    overall = comp.mean(composition=recipe.name or None)
+    x = np.arange(len(recipe.parts))
     figure, axes = panels(1, 1, max(4.5, 0.9 * len(x)), 3.0, 1.6)
     ax = axes[0, 0]
     if by is None:
@@ -128,11 +129,13 @@ def plot_mean_bars(comp: Composition, recipe: Coordinates, by: str | None, names
 
 
 def plot_variation(comp: Composition, recipe: Coordinates, names: Names) -> Figure:
-    levels, ticks = recipe.levels or ("aggregate",), [names(part) for part in recipe.parts]
+    levels = recipe.levels or ("aggregate",)
+    ticks = [names(part) for part in recipe.parts]
     matrices = [
         comp.variation(level, composition=recipe.name or None).to_numpy() for level in levels
     ]
-    size, top = 1.4 + 0.42 * len(ticks), max(np.nanmax(matrix) for matrix in matrices)
+    size = 1.4 + 0.42 * len(ticks)
+    top = max(np.nanmax(matrix) for matrix in matrices)
     figure, axes = panels(1, len(levels), size, size, 1.4, sharey=True)
     for ax, level, matrix in zip(axes.flat, levels, matrices, strict=True):
         image = ax.imshow(matrix, cmap="Blues", vmin=0, vmax=top)
@@ -184,12 +187,14 @@ def plot_outliers(table: pd.DataFrame, recipe: Coordinates, names: Names) -> Fig
 
 
 def plot_patterns(patterns: ZeroPatterns, labels: Mapping[str, str] | None) -> Figure:
-    table, names = patterns.summary().head(_MOST_PATTERNS), Names(labels)
+    table = patterns.summary().head(_MOST_PATTERNS)
+    names = Names(labels)
     cells = table.iloc[:, : len(patterns.parts)].to_numpy()
     figure, axes = panels(
         1, 2, max(2.8, 0.4 * cells.shape[1]), 0.9 + 0.26 * len(table), 1.2, sharey=True
     )
-    (grid, bars), handles = axes[0], {}
+    (grid, bars) = axes[0]
+    handles = {}
     for state, fill in (("observed", "0.85"), ("zero", colour(1)), ("missing", colour(0))):
         rows, columns = np.nonzero(cells == state)
         if len(rows):
@@ -198,7 +203,8 @@ def plot_patterns(patterns: ZeroPatterns, labels: Mapping[str, str] | None) -> F
         range(cells.shape[1]), [names(part) for part in patterns.parts], rotation=35, ha="right"
     )
     grid.set(yticks=[], ylim=(len(table) - 0.5, -0.5), ylabel="Pattern")
-    counts, percents = table.iloc[:, -2], table.iloc[:, -1]
+    counts = table.iloc[:, -2]
+    percents = table.iloc[:, -1]
     texts = [f"{n:,} ({percent:.1f}%)" for n, percent in zip(counts, percents, strict=True)]
     bars.bar_label(bars.barh(range(len(table)), counts, color="0.5"), texts, fontsize=8, padding=2)
     bars.set(xlabel="Rows", xlim=(0, 1.5 * counts.max()))

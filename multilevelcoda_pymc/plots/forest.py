@@ -1,11 +1,13 @@
 """Forest plots: a point and an interval per quantity."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.plots.style import (
@@ -28,7 +30,9 @@ _MOST_INTERVALS = 2000
 
 def plot_estimates(result: Estimates, ci_prob: float, labels: Mapping[str, str] | None) -> Figure:
     """Levels or terms side by side, parts or moves down, and any other keys in colour."""
-    summary, names, keys = result.summary(ci_prob), Names(labels), list(result.keys.columns)
+    summary = result.summary(ci_prob)
+    names = Names(labels)
+    keys = list(result.keys.columns)
     across = next((key for key in ("term", "level") if key in keys), None)
     down = next((key for key in ("part", "move", "outcome", "contrast") if key in keys), keys[-1])
     rest = [
@@ -42,7 +46,8 @@ def plot_estimates(result: Estimates, ci_prob: float, labels: Mapping[str, str] 
         [", ".join(map(names.setting, rest, row)) for row in summary[rest].to_numpy()],
         summary.index,
     )
-    rows, groups = list(summary[down].unique()), list(series.unique())
+    rows = list(summary[down].unique())
+    groups = list(series.unique())
     facets = list(summary.groupby(across, sort=False)) if across else [("", summary)]
     height = 0.4 + len(rows) * (0.22 + 0.1 * len(groups))
     figure, axes = panels(
@@ -86,7 +91,8 @@ def plot_parameters(m: Fit, ci_prob: float) -> Figure:
 
 
 def plot_predictions(prediction: Prediction, ci_prob: float) -> Figure:
-    summary, names = prediction.summary(ci_prob), Names()
+    summary = prediction.summary(ci_prob)
+    names = Names()
     facets = (
         list(summary.groupby(prediction.component_name, sort=False))
         if prediction.components
@@ -95,7 +101,8 @@ def plot_predictions(prediction: Prediction, ci_prob: float) -> Figure:
     figure, axes = wrapped(len(facets))
     for ax, (title, facet) in zip(axes, facets, strict=True):
         step = max(1, len(facet) // _MOST_INTERVALS)
-        shown, x = facet.sort_values("mean")[::step], np.arange(1, len(facet) + 1, step)
+        shown = facet.sort_values("mean")[::step]
+        x = np.arange(1, len(facet) + 1, step)
         ax.vlines(x, shown["lower"], shown["upper"], color=colour(0), alpha=0.35, linewidth=1)
         ax.plot(x, shown["mean"], "o", color=colour(0), markersize=4 if len(shown) < 50 else 1)
         ax.set_title(names(title), fontsize=10)
@@ -107,7 +114,7 @@ def plot_predictions(prediction: Prediction, ci_prob: float) -> Figure:
     return figure
 
 
-def intervals(ax: Any, summary: pd.DataFrame, y: Any, series: int) -> Any:
+def intervals(ax: Axes, summary: pd.DataFrame, y: ArrayLike, series: int) -> Artist:
     """Horizontal intervals with a point at each mean. Returns a legend handle."""
     ax.hlines(y, summary["lower"], summary["upper"], color=colour(series), linewidth=1.5)
     for position in np.asarray(y)[summary["mean"].isna()]:
@@ -126,6 +133,6 @@ def intervals(ax: Any, summary: pd.DataFrame, y: Any, series: int) -> Any:
     return handle
 
 
-def _rows(ax: Any, labels: list[str]) -> None:
+def _rows(ax: Axes, labels: list[str]) -> None:
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(len(labels) - 0.5, -0.5)

@@ -1,12 +1,12 @@
 """Which predictors matter, and which composition is best."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from multilevelcoda_pymc.arrays import blocks
+from multilevelcoda_pymc.data.composition import Corners
 from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.effects.optimum import Optimum
 from multilevelcoda_pymc.errors import Error, check_choice
@@ -18,9 +18,11 @@ from multilevelcoda_pymc.simplex.operations import close
 
 
 def plot_partition(result: R2Partition, ci_prob: float, labels: Mapping[str, str] | None) -> Figure:
-    summary, names = result.summary(ci_prob).sort_values("individual"), Names(labels)
+    summary = result.summary(ci_prob).sort_values("individual")
+    names = Names(labels)
     figure, axes = panels(1, 1, 5.2, 0.5 + 0.36 * len(summary), 1.6)
-    ax, y = axes[0, 0], np.arange(len(summary))
+    ax = axes[0, 0]
+    y = np.arange(len(summary))
     handles = {
         "Individual": ax.barh(y, summary["individual"], 0.65, color=colour(5)),
         "Unique": ax.plot(summary["unique"], y, "D", color=colour(1), markersize=5, zorder=3)[0],
@@ -42,8 +44,12 @@ def plot_partition(result: R2Partition, ci_prob: float, labels: Mapping[str, str
     return figure
 
 
-def plot_response_surface(result: Optimum, parts: Any, labels: Mapping[str, str] | None) -> Figure:
-    region, best, names = result.region, result.composition, Names(labels)
+def plot_response_surface(
+    result: Optimum, parts: Corners, labels: Mapping[str, str] | None
+) -> Figure:
+    region = result.region
+    best = result.composition
+    names = Names(labels)
     reference = result.extra["reference"]
     # By default, the parts that the optimum changes most.
     chosen = column_names(parts, "parts") or tuple(
@@ -56,10 +62,8 @@ def plot_response_surface(result: Optimum, parts: Any, labels: Mapping[str, str]
     columns = best.index.get_indexer(list(chosen))
     held = best.to_numpy()[columns].sum()
     # A fan of rays around the mean of these parts, wide enough to cover the data.
-    angles, radii = (
-        np.linspace(0, 2 * np.pi, 120, endpoint=False),
-        np.linspace(0.03, 1.15, 50),
-    )
+    angles = np.linspace(0, 2 * np.pi, 120, endpoint=False)
+    radii = np.linspace(0.03, 1.15, 50)
     plane = basis(pivot_partition(3))
     root = np.linalg.cholesky(plane.T @ region.axes[:, columns].T @ region.axes[:, columns] @ plane)
     shifts = (radii[:, None, None] * np.column_stack([np.cos(angles), np.sin(angles)])).reshape(
@@ -73,7 +77,8 @@ def plot_response_surface(result: Optimum, parts: Any, labels: Mapping[str, str]
             for span in blocks(len(amounts), result.values.shape[1])
         ]
     )
-    shares, margins = amounts[:, columns].T / held, region.margins(region.points(amounts)).min(-1)
+    shares = amounts[:, columns].T / held
+    margins = region.margins(region.points(amounts)).min(-1)
     figure, ax = ternary_axes([names(part) for part in chosen])
     filled = ax.tricontourf(*shares, gains, levels=12, cmap="viridis")
     handles = {

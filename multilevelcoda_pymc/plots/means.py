@@ -16,7 +16,9 @@ _CURVE_POINTS = 6
 def plot_means(result: MarginalMeans, ci_prob: float, labels: Mapping[str, str] | None) -> Figure:
     if not result.by:
         return plot_estimates(result, ci_prob, labels)
-    summary, names, (along, *rest) = result.summary(ci_prob), Names(labels), result.by
+    summary = result.summary(ci_prob)
+    names = Names(labels)
+    (along, *rest) = result.by
     values = pd.Index(summary[along].unique())
     is_curve = values.dtype.kind == "f" and len(values) >= _CURVE_POINTS
     facets = (

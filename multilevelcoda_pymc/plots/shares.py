@@ -35,11 +35,14 @@ def plot_shares(
     which the other parts share the rest equally.
     """
     check_choice("kind", kind, ("conditional", "marginal"))
-    surface, names = surface_of(m), Names(labels)
+    surface = surface_of(m)
+    names = Names(labels)
     parts = shares_of(surface, composition)
-    reference, size = reference or parts.parts[-1], len(parts.parts)
+    reference = reference or parts.parts[-1]
+    size = len(parts.parts)
     check_choice("reference", reference, parts.parts)
-    response, corners = ResponseAt(surface, parts, "aggregate", outcome), np.eye(size)
+    response = ResponseAt(surface, parts, "aggregate", outcome)
+    corners = np.eye(size)
     shown = [k for k, part in enumerate(parts.parts) if kind == "marginal" or part != reference]
     figure, axes = wrapped(len(shown), height=2.7, sharey=True)
     if kind == "marginal":

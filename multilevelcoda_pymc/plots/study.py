@@ -22,7 +22,8 @@ _SHOWN = 9
 
 def plot_study(study: Study, quantities: str | Sequence[str] | None, measure: str) -> Figure:
     check_choice("measure", measure, ("power", "coverage", "bias", "width"))
-    summary, names = study.summary().dropna(subset="quantity"), Names()
+    summary = study.summary().dropna(subset="quantity")
+    names = Names()
     summary[list(study.designs)] = summary[list(study.designs)].map(
         lambda x: x if isinstance(x, int | float) else str(x)
     )

@@ -1,12 +1,12 @@
 """What all figures share: panels, colours and labels."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
@@ -35,8 +35,8 @@ def marker(k: int) -> str:
 
 
 def panels(
-    rows: int, columns: int, width: float, height: float, margin: float = 1.0, **shared: Any
-) -> tuple[Figure, Any]:
+    rows: int, columns: int, width: float, height: float, margin: float = 1.0, **shared: bool | str
+) -> tuple[Figure, np.ndarray]:
     """A grid of axes, each about `width` by `height` inches."""
     if rows * columns > MAX_PANELS:
         raise Error(f"That would be {rows * columns} panels. Plot fewer values at a time.")
@@ -51,8 +51,8 @@ def panels(
 
 
 def wrapped(
-    count: int, width: float = 2.7, height: float = 2.4, **shared: Any
-) -> tuple[Figure, list[Any]]:
+    count: int, width: float = 2.7, height: float = 2.4, **shared: bool | str
+) -> tuple[Figure, list[Axes]]:
     """`count` axes in rows of up to three, or two by two for four."""
     columns = 2 if count == 4 else min(count, 3)
     size = (4.2, 3.0) if count == 1 else (width, height)
@@ -69,7 +69,7 @@ def comparable(summary: pd.DataFrame) -> bool:
     return not widths.max() > _MOST_UNEQUAL * widths.min()
 
 
-def legend(figure: Figure, handles: Mapping[str, Any], title: str = "") -> None:
+def legend(figure: Figure, handles: Mapping[str, Artist], title: str = "") -> None:
     figure.legend(
         handles.values(),
         list(handles),
@@ -81,7 +81,7 @@ def legend(figure: Figure, handles: Mapping[str, Any], title: str = "") -> None:
     )
 
 
-def reference_line(draw: Any, value: float | None) -> None:
+def reference_line(draw: Callable[..., Artist], value: float | None) -> None:
     """`draw` is an axis's axhline or axvline."""
     if value is not None:
         draw(value, color="0.35", linewidth=0.7, zorder=0)
@@ -102,7 +102,7 @@ class Names:
     def __init__(self, labels: Mapping[str, str] | None = None) -> None:
         self._labels = labels or {}
 
-    def __call__(self, value: Any) -> str:
+    def __call__(self, value: object) -> str:
         text = (
             f"{value:.4g}"
             if isinstance(value, float) and not value.is_integer()
@@ -116,7 +116,7 @@ class Names:
             self(level) if level in self._labels else f"{kind.capitalize()} {self(idvar)}".strip()
         )
 
-    def setting(self, name: str, value: Any) -> str:
+    def setting(self, name: str, value: object) -> str:
         """A key of a result, as a panel's title or a legend's entry."""
         if name == "level":
             return self.level(value)

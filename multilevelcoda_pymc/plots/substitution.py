@@ -1,10 +1,11 @@
 """Substitution effects against the amount moved."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from multilevelcoda_pymc.effects.substitution import REMAINING, Substitution
@@ -33,16 +34,15 @@ def plot_substitution(
     labels: Mapping[str, str] | None,
     unit: str | None,
 ) -> Figure:
-    summary, names = result.summary(ci_prob), Names(labels)
+    summary = result.summary(ci_prob)
+    names = Names(labels)
     for argument, key, value in (("to", "to_part", to), ("level", "level", level)):
         if value is not None:
             check_choice(argument, value, list(summary[key].unique()))
             summary = summary[summary[key] == value]
     others = [key for key in result.keys if key not in ("level", "from_part", "to_part", "delta")]
-    levels, strips = (
-        list(summary["level"].unique()),
-        list(summary.groupby(["to_part", *others], sort=False)),
-    )
+    levels = list(summary["level"].unique())
+    strips = list(summary.groupby(["to_part", *others], sort=False))
     figure, axes = panels(
         len(strips),
         len(levels),
@@ -52,7 +52,8 @@ def plot_substitution(
         sharex=True,
         sharey="row" if comparable(summary) else False,
     )
-    order, handles = [*result.parts, REMAINING], {}
+    order = [*result.parts, REMAINING]
+    handles = {}
     for row, ((receiver, *settings), strip) in zip(axes, strips, strict=True):
         for ax, own in zip(row, levels, strict=True):
             givers = list(strip[strip["level"] == own].groupby("from_part", sort=False))
@@ -85,8 +86,9 @@ def plot_substitution(
     return figure
 
 
-def _curve(ax: Any, curve: pd.DataFrame, k: int, offset: float) -> Any:
-    x, partial = curve["delta"].to_numpy(), curve["feasible"].between(0, 1, "neither").to_numpy()
+def _curve(ax: Axes, curve: pd.DataFrame, k: int, offset: float) -> Artist:
+    x = curve["delta"].to_numpy()
+    partial = curve["feasible"].between(0, 1, "neither").to_numpy()
     if len(curve) == 1:  # One delta has no ribbon, so its intervals stand side by side.
         ax.set_xticks(x)
         ax.set_xlim(x[0] + np.array([-0.3, 0.3]) * (abs(x[0]) or 1))

@@ -22,7 +22,8 @@ def prior_predictive(m: Fit, draws: int = 500, random_seed: Seed = None) -> xr.D
     rng = generator(random_seed)
     prior = posterior_dataset(m.model, draw_from_priors(m.model, draws, rng), 1)
     outcomes = _replicated(m, surface_of(m, Draws(m.equation, prior)), rng)
-    m.idata["prior"], m.idata["prior_predictive"] = prior, outcomes
+    m.idata["prior"] = prior
+    m.idata["prior_predictive"] = outcomes
     return m.idata
 
 

@@ -80,7 +80,8 @@ def _integral(
         """The cluster's log-likelihood with its effects moved by (nodes, draws, effects)."""
         total = np.zeros(shifts.shape[:2])
         for rows in pieces:
-            etas, matrices = evaluator.etas(rows), evaluator.matrices[index].take(rows)
+            etas = evaluator.etas(rows)
+            matrices = evaluator.matrices[index].take(rows)
             only = matrices.only_groups()
             for node, shift in enumerate(shifts @ block.term.to_reported.T):
                 moved = [shift[..., None] if k == position else None for k in range(len(only.z))]
@@ -94,7 +95,8 @@ def _integral(
     values = at(np.broadcast_to(probes[:, None], (len(probes), *drawn.shape)))
     # A draw at the edge of the link's range has no curvature there, and takes the prior's nodes.
     values[:, ~np.isfinite(values).all(0)] = 0
-    single, steps = values[1 : size + 1] - values[0], np.diag(axes)
+    single = values[1 : size + 1] - values[0]
+    steps = np.diag(axes)
     information = np.zeros(factor.shape)
     bends = (values[size + 1 :] - values[0] - single[first] - single[second]).T / (
         steps[first] * steps[second]

@@ -107,9 +107,11 @@ class _Pair:
         moves: int,
         with_effects: bool,
     ) -> None:
-        before, after = predictor.encode(rows.columns), predictor.encode(rows.columns | changed)
+        before = predictor.encode(rows.columns)
+        after = predictor.encode(rows.columns | changed)
         size = len(rows.weights)
-        self.coefficients, self.before = predictor.coefficients, Matrices.of(before, size)
+        self.coefficients = predictor.coefficients
+        self.before = Matrices.of(before, size)
         self.is_moved = bool(changed)
         self.varying = [k for k, values in enumerate(after.x) if np.ndim(values) == 2]
         self.dx = stacked([after.x[k] - before.x[k] for k in self.varying], (moves, size))
@@ -168,7 +170,8 @@ def _measure_sums(
     slopes = [np.ascontiguousarray(pair.coefficients[..., pair.varying]) for pair in pairs]
     difference = np.zeros((len(weights), *before.shape[:2]))
     for move in np.flatnonzero(weights.any(1) & pairs[0].is_moved).tolist():
-        moved, rows = [], []
+        moved = []
+        rows = []
         for pair, eta, coefficients in zip(pairs, etas, slopes, strict=True):
             step = pair.step(move)
             effects = [

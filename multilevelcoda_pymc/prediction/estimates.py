@@ -1,14 +1,15 @@
 """Posterior draws of a table of quantities: what every analysis returns."""
 
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array, blocks, threaded
 from multilevelcoda_pymc.attached import attached
@@ -81,14 +82,14 @@ class Estimates:
         return f"{self.quantity} (posterior means and 95% intervals)"
 
 
-def labelled_draws(values: Array, chains: int, coords: Mapping[str, Any]) -> xr.DataArray:
+def labelled_draws(values: Array, chains: int, coords: Mapping[str, ArrayLike]) -> xr.DataArray:
     """(draws, …) as a labelled (chain, draw, …) array."""
     shaped = values.reshape(chains, -1, *values.shape[1:])
     sample = {"chain": np.arange(chains), "draw": np.arange(shaped.shape[1])}
     return xr.DataArray(shaped, {**sample, **coords}, (*SAMPLE, *coords))
 
 
-def crossed(*tables: pd.DataFrame | Mapping[str, Sequence[Any]]) -> pd.DataFrame:
+def crossed(*tables: pd.DataFrame | Mapping[str, Iterable[object]]) -> pd.DataFrame:
     """Every combination of the tables' rows, the last varying fastest. Empty tables are skipped."""
     frames = [frame for frame in map(pd.DataFrame, tables) if frame.size]
     names = [name for frame in frames for name in frame.columns]

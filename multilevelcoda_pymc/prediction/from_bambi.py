@@ -1,14 +1,14 @@
 """`from_bambi`: a user's own Bambi model as a surface for the counterfactual engine."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.columns.expressions import Columns
+from multilevelcoda_pymc.columns.expressions import Column, Columns
 from multilevelcoda_pymc.columns.response import Response
 from multilevelcoda_pymc.columns.typed import typed_frame
 from multilevelcoda_pymc.data.composition import Composition
@@ -20,8 +20,12 @@ from multilevelcoda_pymc.formula.syntax import Node
 from multilevelcoda_pymc.prediction.surface import GroupDraws, PredictorDraws, Surface
 from multilevelcoda_pymc.terms.term import Encoded
 
+if TYPE_CHECKING:
+    import bambi
+    import formulae
 
-def from_bambi(model: Any, idata: xr.DataTree, comp: Composition) -> Surface:
+
+def from_bambi(model: "bambi.Model", idata: xr.DataTree, comp: Composition) -> Surface:
     """A fitted `bambi.Model` of `comp.data`, for `substitution`, `reallocate` and `pivot_coord`.
 
     Bambi evaluates its own terms, so any transform works. Its family must be one of ours with a
@@ -29,8 +33,10 @@ def from_bambi(model: Any, idata: xr.DataTree, comp: Composition) -> Surface:
     """
     if not hasattr(model, "conditional_parameters") or not isinstance(comp, Composition):
         raise Error("Call from_bambi(model, idata, comp) with a bambi.Model and complr's result.")
-    family, posterior = find_family(model.family.name), idata["posterior"].to_dataset()
-    components, term = model.conditional_parameters, model.response_term
+    family = find_family(model.family.name)
+    posterior = idata["posterior"].to_dataset()
+    components = model.conditional_parameters
+    term = model.response_term
     links = {name: model.family.link[name].name for name in components}
     expected = {p.name: p.link.name for p in family.parameters} | {
         family.parent: links[family.parent]
@@ -107,7 +113,10 @@ def _flat(posterior: xr.Dataset, name: str) -> Array:
 
 
 def _predictor(
-    parameter: str, component: Any, posterior: xr.Dataset, rows: pd.DataFrame
+    parameter: str,
+    component: "bambi.parameters.ConditionalParameter",
+    posterior: xr.Dataset,
+    rows: pd.DataFrame,
 ) -> PredictorDraws:
     fixed = [
         *([component.intercept_term] if component.intercept_term else []),
@@ -125,7 +134,7 @@ def _predictor(
             }
         )
 
-        def evaluated(term: Any) -> list[Array]:
+        def evaluated(term: "formulae.terms.Term") -> list[Array]:
             values = np.asarray(term.eval_new_data(frame), dtype=float).reshape(len(frame), -1)
             own = np.broadcast_shapes(
                 shape[-1:], *(np.shape(used[n]) for n in term.var_names if n in used)
@@ -147,7 +156,7 @@ def _predictor(
     )
 
 
-def _original(fitted: pd.Series, values: Any) -> Array:
+def _original(fitted: pd.Series, values: Column) -> Array:
     """Our text labels as the values that Bambi saw."""
     if not isinstance(values, pd.Categorical):
         return values
@@ -155,7 +164,9 @@ def _original(fitted: pd.Series, values: Any) -> Array:
     return np.array([known[text] for text in values], dtype=object)
 
 
-def _group(term: Any, posterior: xr.Dataset, rows: pd.DataFrame) -> GroupDraws:
+def _group(
+    term: "bambi.terms.GroupSpecificTerm", posterior: xr.Dataset, rows: pd.DataFrame
+) -> GroupDraws:
     ids = tuple(component.name for component in term.term.factor.components)
     if not set(ids) <= set(rows.columns):
         raise Error(f"The groups of {term.name} must be plain columns. Compute them first.")

@@ -1,15 +1,15 @@
 """Reference rows: who the model is asked about, and how much each counts."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, first_rows
+from multilevelcoda_pymc.columns.expressions import Column
 from multilevelcoda_pymc.columns.response import Response
 from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.coordinates import Coordinates
@@ -27,12 +27,16 @@ from multilevelcoda_pymc.simplex.operations import checked_finite
 
 MAX_SCENARIOS = 10_000
 
+type Level = str | float
+type Setting = dict[str, Level]  # a value for each of some covariates
+type At = Mapping[str, Level | Iterable[Level]] | None
+
 
 @dataclass(frozen=True)
 class Grid:
     """Rows to predict, with weights that sum to one."""
 
-    columns: dict[str, Any]
+    columns: dict[str, Column]
     weights: Array
     levels: dict[tuple[str, ...], pd.Categorical]  # each row's group; empty for no group effects
 
@@ -41,7 +45,7 @@ class Grid:
         levels = {ids: values[rows] for ids, values in self.levels.items()}
         return Grid(columns, self.weights[rows], levels)
 
-    def fixing(self, values: Mapping[str, Any]) -> "Grid":
+    def fixing(self, values: Setting) -> "Grid":
         """The grid with some columns set to one value for all rows."""
         size = len(self.weights)
         fixed = {
@@ -140,7 +144,8 @@ def reference_grid(
     cell = combinations([unit, *factors, *(x.codes for x in levels.values())], len(data))
     first = first_rows(cell)
     order = np.argsort(unit[first], kind="stable")
-    first, share = first[order], np.bincount(cell, weights)[order]
+    first = first[order]
+    share = np.bincount(cell, weights)[order]
 
     def mean(values: Array) -> Array:
         return (np.bincount(unit, values * weights) / np.bincount(unit, weights))[unit[first]]
@@ -180,7 +185,7 @@ def at_coordinates(recipe: Coordinates, means: list[Array]) -> dict[str, Array]:
     return recipe.split(means[-1], padded)
 
 
-def scenarios(surface: Surface, at: Mapping[str, Any] | None) -> list[dict[str, Any]]:
+def scenarios(surface: Surface, at: At) -> list[Setting]:
     """Every combination of the values in `at`, checked against the model's columns."""
     if not isinstance(at, Mapping | None):
         raise Error("at must be a dict of covariate values, such as {'Age': [30, 60]}.")
@@ -199,7 +204,7 @@ def covariates(surface: Surface) -> list[str]:
     return sorted(surface.variables - coordinates - shares)
 
 
-def observed_values(surface: Surface, name: str) -> list[Any]:
+def observed_values(surface: Surface, name: str) -> list[Level]:
     """A column's distinct values, in order."""
     values = surface.data[name]
     return (
@@ -216,7 +221,7 @@ def check_covariate(surface: Surface, name: str) -> None:
         )
 
 
-def _values(surface: Surface, name: str, given: Any) -> list[Any]:
+def _values(surface: Surface, name: str, given: Level | Iterable[Level]) -> list[Level]:
     check_covariate(surface, name)
     listed = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
     if not listed:

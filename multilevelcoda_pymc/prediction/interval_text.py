@@ -1,7 +1,6 @@
 """Estimates as the text of a journal's table."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +29,7 @@ def interval_text(
         )
     check_count("digits", digits, 0, 15)
 
-    def text(row: Any, is_outside: bool) -> str:
+    def text(row: pd.Series, is_outside: bool) -> str:
         feasible = getattr(row, "feasible", 1)
         if feasible == 0:
             return "impossible"

@@ -1,12 +1,10 @@
 """New rows, given as raw parts and covariates, as a fitted model's columns."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, first_rows
-from multilevelcoda_pymc.columns.expressions import level_codes
+from multilevelcoda_pymc.columns.expressions import Column, level_codes
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import (
@@ -20,14 +18,15 @@ from multilevelcoda_pymc.data.frames import (
 )
 from multilevelcoda_pymc.data.parts import positive_parts
 from multilevelcoda_pymc.formula.syntax import Node
+from multilevelcoda_pymc.model.binding import Data
 from multilevelcoda_pymc.prediction.grids import used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface
 
 
-def model_rows(surface: Surface, newdata: Any, also: set[str]) -> pd.DataFrame:
+def model_rows(surface: Surface, newdata: Data, also: set[str]) -> pd.DataFrame:
     """The typed columns that the predictors read, those in `also`, and any ids that are there."""
     frame = as_pandas(newdata.data if isinstance(newdata, Composition) else newdata)
-    columns: dict[str, Any] = {}
+    columns: dict[str, Column] = {}
     groupings = [group.ids for p in surface.predictors for group in p.groups]
     for ids in (*groupings, surface.idvars):
         # An id in the index, or a child without its school, must not pass for no id at all.
@@ -63,7 +62,8 @@ def model_rows(surface: Surface, newdata: Any, also: set[str]) -> pd.DataFrame:
 
 
 def _known_levels(frame: pd.DataFrame, name: str, fitted: pd.Series) -> pd.Categorical:
-    levels, given = tuple(labelled(fitted, sort=True).categories), labelled(column(frame, name))
+    levels = tuple(labelled(fitted, sort=True).categories)
+    given = labelled(column(frame, name))
     values = labelled(given.map(lambda text: level_label(text, levels), na_action="ignore"))
     if not values.isna().any():
         level_codes(Node("name", name), {name: values}, levels)
@@ -84,7 +84,8 @@ def _coordinates(
     known_mean = np.zeros(())
     for depth, mean in enumerate(means):
         ids = recipe.idvars[: depth + 1]
-        old, new = clusters(fitted, ids), clusters(frame, ids)
+        old = clusters(fitted, ids)
+        new = clusters(frame, ids)
         known_mean = known_mean + recipe.read(fitted, recipe.levels[depth])
         positions = old.categories.get_indexer(new.categories)[new.codes]
         mean[positions >= 0] = known_mean[first_rows(old.codes)[positions[positions >= 0]]]

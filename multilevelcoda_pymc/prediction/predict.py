@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.errors import check_choice
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.fitting.summary import describe
+from multilevelcoda_pymc.model.binding import Data
 from multilevelcoda_pymc.prediction.components import Regrouping, shared, summed
 from multilevelcoda_pymc.prediction.estimates import check_size, crossed, labelled_draws
 from multilevelcoda_pymc.prediction.measures import integrated, measure_of
@@ -108,7 +109,7 @@ class Prediction:
 
 def predict(
     m: Fit,
-    newdata: Any,
+    newdata: Data | None,
     kind: str,
     group_effects: str,
     random_seed: Seed,
@@ -118,7 +119,9 @@ def predict(
     check_choice("kind", kind, ("expected", "linear", "predictive"))
     check_choice("group_effects", group_effects, ("fitted", "zero", "integrate"))
     model = surface or surface_of(m)
-    family, response, is_random = model.family, model.response, kind == "predictive"
+    family = model.family
+    response = model.response
+    is_random = kind == "predictive"
     counts = response.trials if is_random else None
     frame = (
         m.data
@@ -136,7 +139,8 @@ def predict(
         return measure.compute(evaluator.etas(rows))
 
     def predictive(rows: Array) -> Array:
-        rng, etas = np.random.default_rng([seed, int(rows[0])]), evaluator.etas(rows)
+        rng = np.random.default_rng([seed, int(rows[0])])
+        etas = evaluator.etas(rows)
         if group_effects == "integrate":
             etas = evaluator.with_fresh_groups(etas, rows, rng)
         p = model.values(etas)
@@ -169,11 +173,9 @@ def outcome_name(surface: Surface) -> str:
 
 def expected_name(surface: Surface) -> str:
     """What the expected outcome is, such as 'probability of High'."""
-    kind, name, categories = (
-        surface.family.mean_name,
-        outcome_name(surface),
-        surface.response.categories,
-    )
+    kind = surface.family.mean_name
+    name = outcome_name(surface)
+    categories = surface.response.categories
     if surface.response.composition:
         return f"{kind} {name}".strip()
     if surface.family.outcome == "binary" and categories:

@@ -32,7 +32,9 @@ class RowEvaluator:
         seed: int,
         with_groups: bool = True,
     ) -> None:
-        self.surface, self.size, self.seed = surface, len(frame), seed
+        self.surface = surface
+        self.size = len(frame)
+        self.seed = seed
         self.matrices = [matrices(predictor, frame) for predictor in equation.predictors]
         self._members: list[list[_Membership | None]] = []
         for predictor in surface.predictors:

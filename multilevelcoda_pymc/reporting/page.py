@@ -4,7 +4,6 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any
 
 import jinja2
 import matplotlib.pyplot as plt
@@ -18,6 +17,7 @@ from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
 from multilevelcoda_pymc.reporting import results, sections
 from multilevelcoda_pymc.reporting.methods import methods
+from multilevelcoda_pymc.reporting.sections import Item
 from multilevelcoda_pymc.simplex.operations import checked_finite
 
 _DPI = 130
@@ -38,7 +38,8 @@ def report(
     by default about 10 minutes' share of a day. `labels` renames parts and the outcome, and
     `notes` are added to the description of the sample.
     """
-    surface, labels = surface_of(checked_fit(m)), dict(labels or {})
+    surface = surface_of(checked_fit(m))
+    labels = dict(labels or {})
     if delta is not None and (checked_finite(delta, "delta").ndim or delta <= 0):
         raise Error("delta must be one amount above zero, such as 10.")
     movables = all_movables(surface)
@@ -77,7 +78,7 @@ def report(
     write_file(path, page.encode())
 
 
-def _rendered(item: Any, labels: dict[str, str]) -> dict[str, Any]:
+def _rendered(item: Item, labels: dict[str, str]) -> dict[str, object]:
     if isinstance(item, pd.DataFrame):
         table = item.rename(index=labels, columns=labels)
         return {

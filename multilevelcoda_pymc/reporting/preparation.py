@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,7 +39,7 @@ def prepared(
     formula: str,
     selection: Selection,
     closure: Closure,
-    reading: dict[str, Any],
+    reading: dict[str, str | None],
 ) -> Composition:
     """Read the columns that the model needs, deal with zeros and gaps, and add the coordinates."""
     check_choice("--decimal", reading["decimal"] or ".", (".", ","))

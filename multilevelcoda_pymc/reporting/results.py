@@ -1,7 +1,6 @@
 """The report's adjusted means, pivots and substitutions."""
 
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
@@ -81,15 +80,17 @@ def pivots(m: Fit, movables: list[Movable], labels: Labels) -> Items:
 
 
 def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels) -> Items:
-    options: dict[str, Any] = {"composition": parts.name or "ilr"}
-    if _has_hazards(surface):
-        options["contrast"] = "hazard_ratio"
-    elif surface.family.outcome == "ordinal":
-        options["scale"] = "link"  # One effect instead of one per category.
+    contrast = "hazard_ratio" if _has_hazards(surface) else "difference"
+    # One effect instead of one per category.
+    scale = "link" if surface.family.outcome == "ordinal" else "response"
     is_plotted = len(parts.parts) <= _MOST_PLOTTED_PARTS
     with silenced(FeasibilityWarning):  # The table and plots show it.
         result = substitution(
-            surface, delta * np.arange(16) / 5 if is_plotted else delta, **options
+            surface,
+            delta * np.arange(16) / 5 if is_plotted else delta,
+            scale=scale,
+            composition=parts.name or "ilr",
+            contrast=contrast,
         )
     table = result.table(delta, labels=labels)
     caption = (

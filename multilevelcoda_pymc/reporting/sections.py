@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from msgspec.structs import replace
 
 from multilevelcoda_pymc.data import describe
@@ -18,7 +18,8 @@ from multilevelcoda_pymc.prediction.grids import once_per_cluster
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.reporting.methods import fitted_compositions, is_split
 
-type Items = Iterator[Any]
+type Item = str | pd.DataFrame | Figure
+type Items = Iterator[Item]
 type Labels = Mapping[str, str]
 
 
@@ -115,7 +116,8 @@ def model(m: Fit) -> Items:
 
 
 def checks(m: Fit, labels: Labels) -> Items:
-    summary, diverged = m.summary(), int(m.idata["sample_stats"]["diverging"].sum())
+    summary = m.summary()
+    diverged = int(m.idata["sample_stats"]["diverging"].sum())
     problems = m.problems()
     verdict = "Some checks failed." if problems else "All checks passed."
     yield (

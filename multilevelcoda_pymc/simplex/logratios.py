@@ -1,7 +1,5 @@
 """Log-ratio transforms and their inverses. Each is log(x) times a matrix of contrasts."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -14,12 +12,12 @@ from multilevelcoda_pymc.simplex.operations import (
     checked_total,
     close_logs,
 )
-from multilevelcoda_pymc.simplex.partitions import basis, partition
+from multilevelcoda_pymc.simplex.partitions import Partition, basis, partition
 
 TRANSFORMS = ("ilr", "alr", "clr")
 
 
-def contrasts(transform: str, parts: int, sbp: Any = None) -> Array:
+def contrasts(transform: str, parts: int, sbp: Partition = None) -> Array:
     """The (parts, coordinates) matrix that takes log parts to coordinates."""
     check_choice("transform", transform, TRANSFORMS)
     if transform == "ilr":
@@ -34,7 +32,7 @@ def from_coordinates(z: Array, matrix: Array, total: float) -> Array:
     return close_logs(z @ np.linalg.pinv(matrix, rcond=1e-10), total)
 
 
-def ilr(x: ArrayLike, sbp: Any = None) -> Array:
+def ilr(x: ArrayLike, sbp: Partition = None) -> Array:
     """Isometric log-ratios, (..., D) to (..., D − 1); pivot coordinates unless `sbp` is given.
 
     A row of the partition with r parts marked +1 and s marked −1 gives
@@ -64,7 +62,7 @@ def clr(x: ArrayLike) -> Array:
     return _forward("clr", x)
 
 
-def ilr_inverse(z: ArrayLike, sbp: Any = None, total: float = 1.0) -> Array:
+def ilr_inverse(z: ArrayLike, sbp: Partition = None, total: float = 1.0) -> Array:
     """The composition with these ilr coordinates: (..., D − 1) to (..., D).
 
     >>> ilr_inverse([0, 0], total=24).tolist()
@@ -93,14 +91,14 @@ def aitchison_distance(x: ArrayLike, y: ArrayLike) -> Array:
     return np.linalg.norm(clr(first) - clr(second), axis=-1)
 
 
-def _forward(transform: str, x: ArrayLike, sbp: Any = None) -> Array:
+def _forward(transform: str, x: ArrayLike, sbp: Partition = None) -> Array:
     parts = checked_parts(x)
     names = list(getattr(x, "columns", range(parts.shape[-1])))
     signs = None if sbp is None else partition(sbp, names)
     return np.log(parts) @ contrasts(transform, len(names), signs)
 
 
-def _inverse(transform: str, z: ArrayLike, total: float, sbp: Any = None) -> Array:
+def _inverse(transform: str, z: ArrayLike, total: float, sbp: Partition = None) -> Array:
     values = np.atleast_1d(checked_finite(z, "coordinates"))
     parts = values.shape[-1] + (transform != "clr")
     return from_coordinates(values, contrasts(transform, parts, sbp), checked_total(total))

@@ -1,7 +1,6 @@
 """Closure, perturbation and powering."""
 
 import numbers
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -50,7 +49,7 @@ def close_logs(logs: Array, total: float = 1.0, axis: int = -1) -> Array:
     return close(np.exp(logs - logs.max(axis, keepdims=True)), total, axis)
 
 
-def checked_total(total: Any) -> float:
+def checked_total(total: object) -> float:
     """A positive, finite total."""
     if isinstance(total, bool) or not isinstance(total, numbers.Real) or not 0 < total < np.inf:  # type: ignore[operator]
         raise Error(f"total must be a positive number, such as 1440 minutes, not {total!r}.")
@@ -82,7 +81,8 @@ def checked_parts(x: ArrayLike, allow_zero: bool = False) -> Array:
 
 def checked_pair(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     """Two arrays of compositions whose shapes broadcast."""
-    first, second = checked_parts(x), checked_parts(y)
+    first = checked_parts(x)
+    second = checked_parts(y)
     try:
         np.broadcast_shapes(first.shape, second.shape)
     except ValueError:

@@ -1,14 +1,17 @@
 """Sequential binary partitions and the orthonormal bases that they define."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import Error, check_count, listing, nearest
 
 MAX_PARTS = 200
+
+type Tree = Hashable | Sequence[Tree]  # nested pairs of parts
+type Partition = ArrayLike | Tree
 
 
 def pivot_partition(parts: int) -> Array:
@@ -21,7 +24,7 @@ def pivot_partition(parts: int) -> Array:
     return (np.eye(parts, dtype=int) - np.triu(np.ones((parts, parts), dtype=int), 1))[:-1]
 
 
-def partition(sbp: Any, parts: Sequence[Any]) -> Array:
+def partition(sbp: Partition, parts: Sequence[Hashable]) -> Array:
     """A checked (D − 1, D) matrix of +1 (numerator), −1 (denominator) and 0, in `parts` order.
 
     `sbp` is None for the pivot partition, a matrix, a frame whose columns are the parts, or nested
@@ -46,14 +49,15 @@ def partition(sbp: Any, parts: Sequence[Any]) -> Array:
     return _checked(sbp, names)
 
 
-def basis(sbp: Any) -> Array:
+def basis(sbp: Partition) -> Array:
     """The (D, D − 1) orthonormal contrasts of a partition matrix: ilr(x) = log(x) @ basis."""
     signs = np.asarray(sbp).T
-    above, below = (signs > 0).sum(0), (signs < 0).sum(0)
+    above = (signs > 0).sum(0)
+    below = (signs < 0).sum(0)
     return ((signs > 0) / above - (signs < 0) / below) * np.sqrt(above * below / (above + below))
 
 
-def _leaves(tree: Any, depth: int = 0) -> list[Any]:
+def _leaves(tree: Tree, depth: int = 0) -> list[Hashable]:
     if depth > MAX_PARTS:
         raise Error(f"sbp is nested more than {MAX_PARTS} deep. Give one pair per split.")
     if isinstance(tree, list | tuple):
@@ -61,17 +65,18 @@ def _leaves(tree: Any, depth: int = 0) -> list[Any]:
     return [tree]
 
 
-def _splits(tree: Any, names: list[Any]) -> list[list[int]]:
+def _splits(tree: Tree, names: list[Hashable]) -> list[list[int]]:
     if not isinstance(tree, list | tuple) or not tree:
         return []
     if len(tree) == 1:
         return _splits(tree[0], names)
-    above, below = _leaves(tree[0]), _leaves(tree[1:])
+    above = _leaves(tree[0])
+    below = _leaves(tree[1:])
     row = [(name in above) - (name in below) for name in names]
     return [row, *_splits(tree[0], names), *_splits(tree[1:], names)]
 
 
-def _check_names(given: list[Any], names: list[Any]) -> None:
+def _check_names(given: list[Hashable], names: list[Hashable]) -> None:
     for name in given:
         if name not in names:
             raise Error(f"sbp names {name!r}, which is not a part. {nearest(name, names)}")
@@ -79,7 +84,7 @@ def _check_names(given: list[Any], names: list[Any]) -> None:
         raise Error(f"sbp must name every part exactly once. Check {listing(wrong)}.")
 
 
-def _checked(sbp: Any, names: list[Any]) -> Array:
+def _checked(sbp: Partition, names: list[Hashable]) -> Array:
     size = len(names)
     try:
         signs = np.atleast_2d(np.asarray(sbp, dtype=float))

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array, group_sums
 from multilevelcoda_pymc.data.composition import Composition
@@ -44,7 +44,12 @@ class Population:
         )
 
 
-def population(mean: Any, between: Any, within: Any, pilot: Any) -> Population:
+def population(
+    mean: Mapping[str, float] | None,
+    between: ArrayLike | None,
+    within: ArrayLike | None,
+    pilot: Composition | None,
+) -> Population:
     """What the user gave, with the rest taken from the pilot."""
     if pilot is not None:
         estimated = _estimated(pilot)
@@ -66,7 +71,8 @@ def population(mean: Any, between: Any, within: Any, pilot: Any) -> Population:
     if not hasattr(mean, "keys") or between is None or within is None:
         raise Error("Give a pilot Composition, or else mean={part: amount}, between and within.")
     amounts: Mapping[str, float] = dict(mean)
-    parts, centre = column_names(list(amounts), "mean"), ilr(list(amounts.values()))
+    parts = column_names(list(amounts), "mean")
+    centre = ilr(list(amounts.values()))
     if {"ID", "Time"} & set(parts):
         raise Error("ID and Time are the names of simulated columns. Rename your part.")
     matrices = (
@@ -76,7 +82,7 @@ def population(mean: Any, between: Any, within: Any, pilot: Any) -> Population:
     return Population(parts, float(f"{sum(amounts.values()):.12g}"), centre, *matrices)
 
 
-def _covariance(name: str, value: Any, size: int) -> Array:
+def _covariance(name: str, value: ArrayLike | None, size: int) -> Array:
     matrix = checked_finite(value, f"{name} covariance")
     if matrix.shape in ((), (size,)):
         matrix = matrix * np.eye(size)
@@ -92,15 +98,13 @@ def _covariance(name: str, value: Any, size: int) -> Array:
     return matrix
 
 
-def _estimated(pilot: Any) -> Population:
+def _estimated(pilot: Composition) -> Population:
     if not isinstance(pilot, Composition) or len(pilot.recipe().idvars) != 1:
         raise Error("pilot must be the result of mc.complr with one idvar.")
     recipe = pilot.recipe()
     rows = complete_rows(pilot.data, recipe)
-    z, codes = (
-        ilr(recipe.inverse(recipe.read(rows, "aggregate"))).T,
-        clusters(rows, recipe.idvars).codes,
-    )
+    z = ilr(recipe.inverse(recipe.read(rows, "aggregate"))).T
+    codes = clusters(rows, recipe.idvars).codes
     sizes = np.bincount(codes)
     if not 1 < len(sizes) < len(codes):
         raise Error("The pilot needs two or more clusters, and some with several rows.")

@@ -1,11 +1,11 @@
 """Outcomes from a formula and true parameter values, through the code that predicts from fits."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.backends.protocol import Settings
 from multilevelcoda_pymc.columns.response import Response
@@ -33,19 +33,22 @@ from multilevelcoda_pymc.priors.specs import SLOPE_SCALE
 from multilevelcoda_pymc.priors.unknowns import Simplex
 from multilevelcoda_pymc.simplex.operations import checked_finite
 
+type Truth = Mapping[str, ArrayLike]
+
 
 def true_model(
     formula: Formula,
     comp: Composition,
     family: str | Family,
     link: str | None,
-    truth: Mapping[str, Any],
-    categories: Sequence[Any] | None,
+    truth: Truth,
+    categories: Sequence[object] | None,
     follow_up: float | None,
     rng: np.random.Generator,
 ) -> Fit:
     """A `Fit` whose one draw is the truth, with group effects drawn from their distribution."""
-    record, response = find_family(family), left_side(formula_text(formula), comp.coordinates)
+    record = find_family(family)
+    response = left_side(formula_text(formula), comp.coordinates)
     data = Composition(
         comp.data.assign(
             **_placeholders(response, record, len(comp.data), categories, follow_up, comp.data)
@@ -78,7 +81,7 @@ def true_model(
 
 def outcome_columns(
     model: Fit, follow_up: float | None, rng: np.random.Generator
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """New values of the columns on the left-hand side."""
     response = model.equation.response
     values = np.atleast_3d(model.predict(kind="predictive", random_seed=rng).draws.to_numpy()[0])[
@@ -108,10 +111,10 @@ def _placeholders(
     response: Response,
     family: Family,
     rows: int,
-    categories: Sequence[Any] | None,
+    categories: Sequence[object] | None,
     follow_up: float | None,
     frame: pd.DataFrame,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Outcomes that let the formula be bound. Nothing that is simulated depends on them."""
     marker = response.event or response.status
     if response.upper or any(
@@ -125,7 +128,9 @@ def _placeholders(
     if taken := [node.text for node in response.values if node.text in frame]:
         raise Error(f"The outcome {listing(taken)} is also a simulated column. Rename it.")
     rng = np.random.default_rng(0)
-    columns: dict[str, Any] = {node.text: rng.uniform(0.1, 0.9, rows) for node in response.values}
+    columns: dict[str, object] = {
+        node.text: rng.uniform(0.1, 0.9, rows) for node in response.values
+    }
     name = response.values[0].text
     if family.outcome in ("ordinal", "nominal"):
         if not categories:
@@ -172,7 +177,7 @@ def _centre_shares(model: Model, posterior: xr.Dataset) -> None:
                 posterior["threshold"] -= restated[0, 0]
 
 
-def _filled(posterior: xr.Dataset, model: Model, truth: Mapping[str, Any]) -> xr.Dataset:
+def _filled(posterior: xr.Dataset, model: Model, truth: Truth) -> xr.Dataset:
     (equation,) = model.design.equations
     names = parameter_names(posterior)
     sets = {key: members_of(key, posterior, model) for key in truth}
@@ -210,6 +215,10 @@ def _filled(posterior: xr.Dataset, model: Model, truth: Mapping[str, Any]) -> xr
             raise Error(
                 f"The true {variable} is out of range or out of order: {listing(values.tolist())}."
             )
+        for unknown in model.variables.get(variable, ()):
+            own_values = pd.Series(values, own).get([f"{variable}({x})" for x in unknown.labels])
+            if isinstance(unknown, Simplex) and not np.isclose(own_values.sum(), 1):
+                raise Error(f"The true values of {unknown.name} must add up to one.")
         posterior[variable] = posterior[variable].copy(
             data=values.reshape(posterior[variable].shape)
         )

@@ -11,8 +11,10 @@ from typing import Any
 import msgspec
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.data.complr import complr
+from multilevelcoda_pymc.data.gaps import Limits
 from multilevelcoda_pymc.data.impute import impute
 from multilevelcoda_pymc.effects.substitution import substitution
 from multilevelcoda_pymc.errors import Error, silenced
@@ -20,6 +22,8 @@ from multilevelcoda_pymc.families.family import Family, Scale
 from multilevelcoda_pymc.families.fingerprint import fingerprint
 from multilevelcoda_pymc.fitting.fit import fit
 from multilevelcoda_pymc.model.binding import with_independent_rows
+
+type Options = Mapping[str, Any]  # a function's keyword arguments, which it checks itself
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -35,9 +39,9 @@ class Replication:
     data: pd.DataFrame
     parts: tuple[str, ...]
     total: float
-    detection_limit: Any
-    fit_options: Mapping[str, Any]
-    delta: Any
+    detection_limit: Limits
+    fit_options: Options
+    delta: ArrayLike | None
     ci_prob: float
 
     @property
@@ -99,7 +103,7 @@ def _software() -> list[str]:
     return [hashlib.sha256(source).hexdigest(), *map(version, libraries)]
 
 
-def _exact(value: Any) -> Any:
+def _exact(value: object) -> object:
     """A value as plain lists and numbers. Priors and long arrays round or cut their own text."""
     if isinstance(value, Family):
         priors = [parameter.prior(Scale()) for parameter in value.parameters]

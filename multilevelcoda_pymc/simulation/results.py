@@ -38,7 +38,8 @@ class Study:
         groups = measures.assign(truth=e["truth"]).groupby([e["design"], e["quantity"]], sort=False)
         table = groups[["truth"]].mean()
         for name in measures:
-            table[name], table[f"{name}_se"] = groups[name].mean(), groups[name].sem()
+            table[name] = groups[name].mean()
+            table[f"{name}_se"] = groups[name].sem()
         troubles = self.fits.assign(unconverged=(self.fits["problem"] != "") & ~self.fits["failed"])
         counts = troubles.groupby("design")[["failed", "unconverged"]].sum()
         table = table.assign(replications=groups.size()).reset_index("quantity")

@@ -1,12 +1,13 @@
 """`simulate`: a multilevel data set with a known truth."""
 
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
 from multilevelcoda_pymc.data.complr import complr
@@ -14,11 +15,21 @@ from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.errors import Error, check_count, check_probability, nearest
 from multilevelcoda_pymc.families.family import Family
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.model.binding import Formula
 from multilevelcoda_pymc.simplex.operations import checked_finite
 from multilevelcoda_pymc.simulation.compositions import population
-from multilevelcoda_pymc.simulation.outcomes import outcome_columns, true_model
+from multilevelcoda_pymc.simulation.outcomes import Truth, outcome_columns, true_model
 
 MAX_ROWS = 20_000_000
+
+
+class Distribution(Protocol):
+    """As in SciPy."""
+
+    def rvs(self, *, size: int, random_state: np.random.Generator) -> ArrayLike: ...
+
+
+type Covariate = Distribution | Callable[[np.random.Generator, int], ArrayLike] | ArrayLike
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +42,7 @@ class Simulation:
     total: float
     model: Fit | None  # Its one draw is the truth.
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[pd.DataFrame | pd.Series]:
         return iter((self.data, self.truth))
 
     def __repr__(self) -> str:
@@ -39,23 +50,23 @@ class Simulation:
 
 
 def simulate(
-    formula: Any = None,
-    truth: Mapping[str, Any] | None = None,
+    formula: Formula | None = None,
+    truth: Truth | None = None,
     family: str | Family = "gaussian",
     link: str | None = None,
     *,
     mean: Mapping[str, float] | None = None,
-    between: Any = None,
-    within: Any = None,
+    between: ArrayLike | None = None,
+    within: ArrayLike | None = None,
     pilot: Composition | None = None,
     clusters: int = 100,
     days: int | Sequence[int] = 7,
-    cluster_covariates: Mapping[str, Any] | None = None,
-    covariates: Mapping[str, Any] | None = None,
+    cluster_covariates: Mapping[str, Covariate] | None = None,
+    covariates: Mapping[str, Covariate] | None = None,
     autocorrelation: float = 0.0,
     missing_days: float = 0.0,
     detection_limit: float | Mapping[str, float] = 0.0,
-    categories: Sequence[Any] | None = None,
+    categories: Sequence[object] | None = None,
     follow_up: float | None = None,
     random_seed: Seed = None,
 ) -> Simulation:
@@ -83,7 +94,8 @@ def simulate(
     categories, follow_up
         The levels of an ordinal or categorical outcome; the time at which a censored one ends.
     """
-    rng, people = generator(random_seed), population(mean, between, within, pilot)
+    rng = generator(random_seed)
+    people = population(mean, between, within, pilot)
     _check_types(truth, cluster_covariates, covariates, categories, follow_up, detection_limit)
     if not isinstance(autocorrelation, numbers.Real) or not -1 < float(autocorrelation) < 1:
         raise Error(f"autocorrelation must lie between -1 and 1, not {autocorrelation!r}.")
@@ -99,16 +111,15 @@ def simulate(
                 raise Error(f"There is already a simulated column {name!r}. Rename the covariate.")
             frame[name] = _covariate(name, distribution, int(rows[-1]) + 1, rng)[rows]
     frame = frame[rng.random(len(frame)) >= missing_days].reset_index(drop=True)
-    model, values = None, pd.Series(dtype=float)
+    model = None
+    values = pd.Series(dtype=float)
     known = {} if truth is None else dict(truth)
     levels = None if categories is None else list(categories)
     if formula is not None:
         comp = complr(frame, people.parts, "ID", people.total, rescale=True)
         model = true_model(formula, comp, family, link, known, levels, follow_up, rng)
-        frame, values = (
-            frame.assign(**outcome_columns(model, follow_up, rng)),
-            model.draws[0, 0].to_series(),
-        )
+        frame = frame.assign(**outcome_columns(model, follow_up, rng))
+        values = model.draws[0, 0].to_series()
         specific = model.equation.family.sample_specific
         values = values[~values.index.str.replace(r"\(\d+\)$", "", regex=True).isin(specific)]
     elif known:
@@ -161,7 +172,7 @@ def _check_types(
             raise Error(f"{argument} must be a number, zero or more, not {values[0]!r}.")
 
 
-def _sizes(clusters: int, days: Any, rng: np.random.Generator) -> Array:
+def _sizes(clusters: int, days: ArrayLike, rng: np.random.Generator) -> Array:
     check_count("clusters", clusters, 1, MAX_ROWS)
     options = checked_finite(days, "days").ravel()
     if (
@@ -176,7 +187,7 @@ def _sizes(clusters: int, days: Any, rng: np.random.Generator) -> Array:
     return (options if len(options) == clusters else rng.choice(options, clusters)).astype(int)
 
 
-def _covariate(name: str, source: Any, size: int, rng: np.random.Generator) -> Array:
+def _covariate(name: str, source: Covariate, size: int, rng: np.random.Generator) -> Array:
     try:
         if hasattr(source, "rvs"):
             values = source.rvs(size=size, random_state=rng)

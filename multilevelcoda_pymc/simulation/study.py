@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Seed, new_seed
 from multilevelcoda_pymc.effects.substitution import substitution
@@ -30,10 +30,16 @@ from multilevelcoda_pymc.families.registry import find_family
 from multilevelcoda_pymc.files import write_file
 from multilevelcoda_pymc.fitting.fit import fit
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.model.binding import formula_text
+from multilevelcoda_pymc.model.binding import Formula, formula_text
 from multilevelcoda_pymc.progress import progress
-from multilevelcoda_pymc.simulation.outcomes import members_of
-from multilevelcoda_pymc.simulation.replication import Record, Replication, move_names, replicate
+from multilevelcoda_pymc.simulation.outcomes import Truth, members_of
+from multilevelcoda_pymc.simulation.replication import (
+    Options,
+    Record,
+    Replication,
+    move_names,
+    replicate,
+)
 from multilevelcoda_pymc.simulation.results import Study
 from multilevelcoda_pymc.simulation.simulate import simulate
 from multilevelcoda_pymc.workers import Executor, distributed
@@ -53,21 +59,21 @@ _FIT_OPTIONS = set(inspect.signature(fit).parameters) - {
 
 
 def simulation_study(
-    formula: Any,
-    truth: Mapping[str, Any],
+    formula: Formula,
+    truth: Truth,
     family: str | Family = "gaussian",
     link: str | None = None,
     *,
-    grid: Mapping[str, Sequence[Any]] | None = None,
+    grid: Mapping[str, Sequence[object]] | None = None,
     replications: int = 200,
-    delta: Any = None,
+    delta: ArrayLike | None = None,
     ci_prob: float = 0.95,
-    fit_options: Mapping[str, Any] | None = None,
+    fit_options: Options | None = None,
     path: str | PathLike[str] | None = None,
     executor: Executor = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
-    **design: Any,
+    **design: object,
 ) -> Study:
     """Simulate and fit many data sets for every design in a grid.
 
@@ -109,11 +115,9 @@ def simulation_study(
     designs = [
         dict(zip(grid or {}, values, strict=True)) for values in product(*(grid or {}).values())
     ]
-    seed, folder, total = (
-        new_seed(random_seed),
-        _folder(path),
-        len(designs) * replications,
-    )
+    seed = new_seed(random_seed)
+    folder = _folder(path)
+    total = len(designs) * replications
     options = {"formula": formula, "family": family, "link": link, **(fit_options or {})}
     options |= {
         "formula": formula_text(options["formula"]),
@@ -173,7 +177,7 @@ def _check_grid(model: Fit, names: list[str], varied: list[str]) -> None:
             )
 
 
-def _true_effects(model: Any, delta: Any) -> pd.Series:
+def _true_effects(model: Fit | None, delta: ArrayLike | None) -> pd.Series:
     if delta is None:
         return pd.Series(dtype=float)
     with silenced(FeasibilityWarning):  # Impossible moves are left out.
@@ -184,7 +188,8 @@ def _true_effects(model: Any, delta: Any) -> pd.Series:
 def _study(
     designs: pd.DataFrame, truths: dict[str, tuple[int, int, pd.Series]], records: dict[str, Record]
 ) -> Study:
-    fits, estimates = [], []
+    fits = []
+    estimates = []
     for key, (design, number, truth) in sorted(truths.items(), key=lambda item: item[1][:2]):
         found = records[key].estimates
         fits.append((design, number, not found, records[key].problem))

@@ -1,4 +1,4 @@
-"""From a right-hand side's factors to products of frozen ones: coordinates, levels and contrasts."""
+"""From a right-hand side to products of frozen factors: coordinates, levels and contrasts."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence

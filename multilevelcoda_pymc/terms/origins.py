@@ -53,8 +53,8 @@ def centring(
 ) -> Array:
     """The triangular matrix that takes centred coefficients to those of the columns as written.
 
-    `root` has the columns' cross-products, and `products` each column's product. Coefficients at the
-    positions `as_written` keep their meaning.
+    `root` has the columns' cross-products, and `products` each column's product. Coefficients at
+    the positions `as_written` keep their meaning.
     """
     variables = [{words.get(name, name) for name in product.variables} for product in products]
     if all(

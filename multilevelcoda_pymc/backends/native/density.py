@@ -51,7 +51,7 @@ class Density:
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     def program(self) -> Program:
-        """From a position to the log-density, which is -inf outside the support, and its gradient."""
+        """From a position to the log-density and its gradient."""
         if "density" not in self._programs:
             self._programs["density"] = Program.with_gradient(self._log_density, self.size)
         return self._programs["density"]

@@ -26,7 +26,9 @@ def log_evidence(
     shaping, kept = (
         half.reshape(-1, density.size) for half in np.array_split(positions, 2, axis=1)
     )
-    dense, mean, spread = len(density.shift), shaping.mean(0), shaping.std(0)
+    dense = len(density.shift)
+    mean = shaping.mean(0)
+    spread = shaping.std(0)
     root = np.linalg.cholesky(
         np.atleast_2d(np.corrcoef(shaping[:, :dense].T)) + 1e-3 * np.eye(dense)
     )
@@ -46,12 +48,14 @@ def _bridge(posterior: Array, proposal: Array, chains: int) -> tuple[float, floa
     """From log(posterior density / proposal density) at equally many draws of each."""
     estimate = float(np.median(posterior))
     for _ in range(1000):
-        above, below = -np.logaddexp(0, estimate - proposal), -np.logaddexp(0, posterior - estimate)
+        above = -np.logaddexp(0, estimate - proposal)
+        below = -np.logaddexp(0, posterior - estimate)
         step = float(logsumexp(above) - logsumexp(below))
         estimate += step
         if abs(step) < 1e-10:
             break
-    above, below = np.exp(above - above.max()), np.exp(below - below.max())
+    above = np.exp(above - above.max())
+    below = np.exp(below - below.max())
     effective = array_stats.ess(below.reshape(chains, -1), method="mean")
     variance = (
         above.var() / above.mean() ** 2 / len(above) + below.var() / below.mean() ** 2 / effective

@@ -43,7 +43,7 @@ def run_chains(program: Program, settings: Settings, options: Options) -> Chains
 def _run(
     program: Program, settings: Settings, target: float, options: Options, may_stop: bool
 ) -> Chains | None:
-    latest: list["nutpie.ChainProgress"] = []
+    latest: list[nutpie.ChainProgress] = []
 
     def watch(chains: list["nutpie.ChainProgress"]) -> None:
         latest[:] = chains

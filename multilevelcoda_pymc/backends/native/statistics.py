@@ -51,7 +51,8 @@ def _split(
     xy: Array, weights: Array, z: Array, codes: Array, level_weights: Array | float
 ) -> tuple[Array, Array, Array, Array]:
     """What the groups' z leave of [x, y], and what they take, pooled over groups with equal z."""
-    groups, sizes = int(codes.max()) + 1, np.sqrt((z**2).mean(1))
+    groups = int(codes.max()) + 1
+    sizes = np.sqrt((z**2).mean(1))
     sizes[sizes == 0] = 1
     z = z / sizes[:, None]
     zz = cross_products(z, z, weights, codes, groups)
@@ -74,7 +75,8 @@ def _split(
 
 def _compressed(between: Array, patterns: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Groups of one pattern share a covariance, so only their cross-products matter."""
-    width, members = between[0].size, np.bincount(patterns)
+    width = between[0].size
+    members = np.bincount(patterns)
     rare = members[patterns] <= width
     pieces = [(between[rare], weights[rare], patterns[rare])]
     for pattern in np.flatnonzero(members > width):

@@ -133,8 +133,14 @@ def select(_: int, operands: int, lengths: int, strides: int, __: int) -> int:
     """out = a where the test is above zero, and b elsewhere."""
     at = _words(operands)
     step = _words(strides)
-    test, a, b, out = at[0], at[1], at[2], at[3]
-    test_step, a_step, b_step, out_step = step[0], step[1], step[2], step[3]
+    test = at[0]
+    a = at[1]
+    b = at[2]
+    out = at[3]
+    test_step = step[0]
+    a_step = step[1]
+    b_step = step[2]
+    out_step = step[3]
     for k in range(_words(lengths)[0]):
         chosen = a + k * a_step if _doubles(test + k * test_step)[0] > 0 else b + k * b_step
         _doubles(out + k * out_step)[0] = _doubles(chosen)[0]
