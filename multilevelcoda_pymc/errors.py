@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import cast
 
 
 class Error(ValueError):
@@ -100,8 +101,8 @@ def check_choice(argument: str, value: object, choices: Sequence[object]) -> Non
 
 def check_count(argument: str, value: object, minimum: int = 1, maximum: int = 10**9) -> None:
     """Refuse anything but a whole number within the bounds."""
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not whole or not minimum <= value <= maximum:
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (is_whole and minimum <= cast(int, value) <= maximum):
         raise Error(
             f"{argument} must be a whole number from {minimum:,} to {maximum:,}, not {value!r}."
         )

@@ -97,13 +97,19 @@ def applied(kind: object, node: Apply, arguments: list[Array]) -> list[Array]:
     return [cell[0] for cell in outputs]
 
 
-_FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "Add": lambda *values: reduce(np.add, values),
-    "Mul": lambda *values: reduce(np.multiply, values),
+def _folded(ufunc: np.ufunc) -> Callable[..., Array]:
+    return lambda *values: reduce(ufunc, values)
+
+
+def _spread_like(like: Array, value: Array) -> Array:
+    return np.broadcast_to(value, np.broadcast_shapes(like.shape, value.shape))
+
+
+_FUNCTIONS: dict[str, Callable[..., Numbers]] = {
+    "Add": _folded(np.add),
+    "Mul": _folded(np.multiply),
     "Clip": lambda x, lower, upper: np.minimum(np.maximum(x, lower), upper),
-    "Second": lambda like, value: np.broadcast_to(
-        value, np.broadcast_shapes(like.shape, value.shape)
-    ),
+    "Second": _spread_like,
     "Softplus": softplus,
     "Log1mexp": lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
 }

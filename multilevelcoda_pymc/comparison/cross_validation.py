@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace as copied
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -108,8 +109,7 @@ def kfold(
     labels = pd.RangeIndex(rows) if members is None else members.categories
     elpd, optimism = group_sums(np.array([held_out, in_sample - held_out]), units, len(labels))
     totals = _totals(m, _labelled(elpd, labels, ids), optimism, surface.count)
-    totals["good_k"] = None
-    return ELPDDataLOOKFold(**totals, warning=bool(troubled), n_folds=k)
+    return ELPDDataLOOKFold(**totals, good_k=None, warning=bool(troubled), n_folds=k)  # type: ignore[arg-type]
 
 
 def compare(
@@ -193,7 +193,17 @@ def _labelled(values: Array, labels: pd.Index, ids: Sequence[str]) -> xr.DataArr
     return xr.DataArray(values, {"cluster" if ids else "row": labels.to_numpy()})
 
 
-def _totals(m: Fit, elpd: xr.DataArray, optimism: Array, draws: int) -> dict[str, object]:
+class _Totals(TypedDict):
+    elpd: float
+    se: float
+    p: float
+    n_samples: int
+    n_data_points: int
+    scale: str
+    elpd_i: xr.DataArray
+
+
+def _totals(m: Fit, elpd: xr.DataArray, optimism: Array, draws: int) -> _Totals:
     return {
         "elpd": float(elpd.sum(skipna=False)),
         "se": float(np.sqrt(elpd.size * elpd.var())),

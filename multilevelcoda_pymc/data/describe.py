@@ -149,7 +149,7 @@ def description(frame: pd.DataFrame, recipe: Coordinates, by: str | None) -> Des
 
 
 def _tables(rows: pd.DataFrame, recipe: Coordinates) -> list[pd.DataFrame]:
-    counts: dict[str, float] = {"rows": len(rows)}
+    counts: dict[str, float | str] = {"rows": len(rows)}
     means = {"aggregate": mean(rows, recipe, 0)}
     for depth, (idvar, level) in enumerate(zip(recipe.idvars, recipe.levels, strict=False), 1):
         sizes = np.bincount(clusters(rows, recipe.idvars[:depth]).codes)

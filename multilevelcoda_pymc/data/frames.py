@@ -55,7 +55,7 @@ def column_names(names: Names, argument: str) -> tuple[str, ...]:
     listed = tuple(names) if several else (names,)
     if isinstance(names, set | frozenset) or not all(isinstance(name, str) for name in listed):
         raise DataError(f"{argument} must be a column name or a list of names, not {names!r}.")
-    if repeated := sorted({name for name in listed if listed.count(name) > 1}):
+    if repeated := sorted({str(name) for name in listed if listed.count(name) > 1}):
         raise DataError(f"{argument} names {listing(repeated)} more than once. List each once.")
     return tuple(str(name) for name in listed)
 

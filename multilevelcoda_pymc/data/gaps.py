@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import (
@@ -19,7 +20,7 @@ _CLOSED = 2e-5  # Rows whose sums agree this closely are rescaled to that sum af
 _OVERFULL = 1.25  # times the usual sum, beyond which a filled row is scaled back
 _FEWEST_OBSERVED = 0.05
 
-type Limits = float | Sequence[float] | Mapping[str, float] | None
+type Limits = float | Sequence[float] | Mapping[str, float] | Array | None
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def detection_limits(given: Limits, names: Sequence[str], values: Array) -> Arra
                 "to impute from. Add it to a neighbouring part, or leave it out."
             )
     smallest = np.where(values > 0, values, np.inf).min(0)
-    if hasattr(given, "keys"):
+    if isinstance(given, Mapping | pd.Series):
         for name in dict(given):
             if name not in names:
                 raise Error(

@@ -9,7 +9,6 @@ import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
 from multilevelcoda_pymc.attached import attached
-from multilevelcoda_pymc.data.composition import Corners
 from multilevelcoda_pymc.effects.movable import movable
 from multilevelcoda_pymc.effects.moves import ResponseAt
 from multilevelcoda_pymc.effects.search import search
@@ -44,7 +43,9 @@ class Optimum(Estimates):
     region: Region
     improvement: Callable[[Array], Array]  # (count, parts) amounts to (count, draws) gains
 
-    def plot(self, parts: Corners = None, labels: Mapping[str, str] | None = None) -> "Figure":
+    def plot(  # type: ignore[override]
+        self, parts: Sequence[str] | None = None, labels: Mapping[str, str] | None = None
+    ) -> "Figure":
         """The expected gain over three parts, with the others held at the optimum."""
         return attached("Optimum.plot")(self, parts, labels)
 

@@ -208,11 +208,8 @@ def reallocate(
 
 
 def _deltas(delta: ArrayLike) -> Array:
-    if (
-        hasattr(delta, "__len__")
-        and np.ndim(delta[:1] if isinstance(delta, range) else delta)
-        and not 0 < len(delta) <= MAX_DELTAS
-    ):
+    count = len(delta) if isinstance(delta, range) else np.asarray(delta, dtype=object).size
+    if not 0 < count <= MAX_DELTAS:
         raise Error(f"Give between 1 and {MAX_DELTAS:,} deltas, such as delta=range(1, 31).")
     return pd.unique(checked_finite(delta, "deltas").ravel())
 

@@ -86,7 +86,7 @@ def supported_region(
     if len(region.axes) < len(parts.parts) - 1:
         raise Error(f"The {level} level has too few distinct compositions to search among.")
     if not isinstance(bounds, Mapping | None) or not all(
-        np.shape(pair) == (2,) for pair in (bounds or {}).values()
+        np.array(pair, dtype=object).shape == (2,) for pair in (bounds or {}).values()
     ):
         raise Error(
             "Give each bound as (lowest, highest), with None for no limit: {'TST': (420, None)}."

@@ -26,5 +26,6 @@ def fingerprint(family: Family, link: str) -> tuple[float, ...]:
         tensors = {name: pt.as_tensor(values) for name, values in others.items()}
         p = family.values(*model, {family.parent: pt.as_tensor(eta)}, tensors)
         data = {"y": pt.as_tensor(y), "trials": pt.as_tensor(np.full(y.shape, 3.0))}
-        density = log_likelihood(family, "none", data, p).eval(mode="FAST_COMPILE")
+        graph = pt.as_tensor(log_likelihood(family, "none", data, p))
+        density = graph.eval(mode="FAST_COMPILE")
     return tuple(np.nan_to_num(np.append(mean, density), posinf=0, neginf=0).tolist())

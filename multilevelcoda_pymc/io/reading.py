@@ -81,7 +81,7 @@ def _header(rows: Sequence[Sequence[object]], parts: Sequence[str]) -> tuple[int
     return max(found, default=0), found.index(max(found)) if found else 0
 
 
-def _framed(rows: list[list[object]], parts: Sequence[str], source: object) -> pd.DataFrame:
+def _framed(rows: Sequence[Sequence[object]], parts: Sequence[str], source: object) -> pd.DataFrame:
     count, position = _header(rows, parts)
     if count == 0:
         raise DataError(

@@ -102,7 +102,7 @@ def _equation(saved: SavedEquation) -> Equation:
             f"The file was fitted with another family named {saved.family!r} than the one now "
             "registered. Pass its own to mc.register_family first."
         )
-    kinds = reduce(or_, TERMS)  # type: ignore[arg-type]
+    kinds = reduce(or_, TERMS)
     predictors = tuple(
         Predictor(
             own.parameter,
@@ -123,4 +123,4 @@ def _expression_text(node: object) -> str:
 def _decoded(kind: type, value: object) -> object:
     if kind is Node:  # Freezing a transform nests it deeper than it was written.
         return parse_expression(str(value), extra_depth=4 * MAX_DEPTH)
-    return msgspec.convert(value, reduce(or_, FACTORS), dec_hook=_decoded)  # type: ignore[arg-type]
+    return msgspec.convert(value, reduce(or_, FACTORS), dec_hook=_decoded)

@@ -52,7 +52,7 @@ def formula_text(formula: Formula) -> str:
             f"The formula comes first and is text, such as 'y ~ x + (1|ID)', not a "
             f"{type(formula).__name__}."
         )
-    return "; ".join(texts)
+    return "; ".join(map(str, texts))
 
 
 def with_independent_rows(formula: Formula, idvar: str) -> str:

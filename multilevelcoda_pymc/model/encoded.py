@@ -205,7 +205,8 @@ def encode(
             weights = fitting_weights(design, equation, rows, outcome, free)
         else:
             parameter = next(p for p in family.parameters if p.name == predictor.parameter)
-            scales = [Scale(parameter.link.forward(parameter.typical(predictors[0].scales[0])))]
+            usual = parameter.typical(predictors[0].scales[0])
+            scales = [Scale(float(parameter.link.forward(usual)))]
         is_plain = predictor is equation.main and equation.link.name == "identity"
         sample = Sample(own.x, typical, moments, scales, worth, is_plain, design.compositions)
         predictors.append(_encoded(design, predictor, rows, own, weights, sample))

@@ -1,6 +1,7 @@
 """Rows' log-likelihoods, from the same graph of the family that the native backend records."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
@@ -27,9 +28,7 @@ class Likelihood:
         self._position = np.empty(len(outcome.weights), dtype=int)
         for k, kind in enumerate(row_kinds(outcome)):
             data = kind.data(family, equation.response, outcome, outcome.y)
-            graph = family_graph(
-                equation, data, lambda x, p, name=kind.name: log_likelihood(family, name, x, p)
-            )
+            graph = family_graph(equation, data, partial(log_likelihood, family, kind.name))
             self._kinds.append((graph, list(data.values())))
             self._kind[kind.rows] = k
             self._position[kind.rows] = np.arange(len(kind.rows))

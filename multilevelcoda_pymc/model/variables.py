@@ -99,7 +99,8 @@ def reader(variables: Mapping[str, Variable]) -> Reader:
         values, coords = variables[variable]
         if labels is None:
             return values
-        position = {label: k for k, label in enumerate(*coords.values())}
+        (known,) = coords.values()
+        position = {label: k for k, label in enumerate(known)}
         wanted = [position[label] for label in labels]
         return values if wanted == list(range(len(position))) else values[..., wanted]
 

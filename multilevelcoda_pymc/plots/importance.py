@@ -1,12 +1,11 @@
 """Which predictors matter, and which composition is best."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from multilevelcoda_pymc.arrays import blocks
-from multilevelcoda_pymc.data.composition import Corners
 from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.effects.optimum import Optimum
 from multilevelcoda_pymc.errors import Error, check_choice
@@ -45,7 +44,7 @@ def plot_partition(result: R2Partition, ci_prob: float, labels: Mapping[str, str
 
 
 def plot_response_surface(
-    result: Optimum, parts: Corners, labels: Mapping[str, str] | None
+    result: Optimum, parts: Sequence[str] | None, labels: Mapping[str, str] | None
 ) -> Figure:
     region = result.region
     best = result.composition

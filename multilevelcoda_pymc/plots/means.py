@@ -51,8 +51,9 @@ def plot_means(result: MarginalMeans, ci_prob: float, labels: Mapping[str, str] 
             handles[", ".join(map(names.setting, rest, settings))] = line[0]
         if not is_curve:
             ticks = [names(value) for value in values]
-            slant = {"rotation": 35, "ha": "right"} if sum(map(len, ticks)) > 28 else {}
-            ax.set_xticks(np.arange(len(values)), ticks, **slant)
+            ax.set_xticks(np.arange(len(values)), ticks)
+            if sum(map(len, ticks)) > 28:
+                ax.set_xticklabels(ticks, rotation=35, ha="right")
             ax.set_xlim(-0.5, len(values) - 0.5)
         ax.set_title(names(title), fontsize=10)
     if rest:

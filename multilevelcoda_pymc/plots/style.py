@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping
+from typing import Literal, cast
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.container import Container
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
@@ -25,6 +27,9 @@ def colour(k: int) -> str:
     return _COLOURS[k % len(_COLOURS)]
 
 
+type Sharing = bool | Literal["row", "col"]
+
+
 def dashes(k: int) -> str:
     """Line styles and markers repeat the colours' message in black and white."""
     return _DASHES[(k + k // len(_COLOURS)) % len(_DASHES)]
@@ -35,14 +40,26 @@ def marker(k: int) -> str:
 
 
 def panels(
-    rows: int, columns: int, width: float, height: float, margin: float = 1.0, **shared: bool | str
+    rows: int,
+    columns: int,
+    width: float,
+    height: float,
+    margin: float = 1.0,
+    sharex: Sharing = False,
+    sharey: Sharing = False,
 ) -> tuple[Figure, np.ndarray]:
     """A grid of axes, each about `width` by `height` inches."""
     if rows * columns > MAX_PANELS:
         raise Error(f"That would be {rows * columns} panels. Plot fewer values at a time.")
     size = (columns * width + margin, rows * height + 0.6)
     figure, axes = plt.subplots(
-        rows, columns, figsize=size, squeeze=False, layout="constrained", **shared
+        rows,
+        columns,
+        figsize=size,
+        squeeze=False,
+        layout="constrained",
+        sharex=sharex,
+        sharey=sharey,
     )
     for ax in axes.flat:
         ax.spines[["top", "right"]].set_visible(False)
@@ -51,12 +68,18 @@ def panels(
 
 
 def wrapped(
-    count: int, width: float = 2.7, height: float = 2.4, **shared: bool | str
+    count: int,
+    width: float = 2.7,
+    height: float = 2.4,
+    sharex: Sharing = False,
+    sharey: Sharing = False,
 ) -> tuple[Figure, list[Axes]]:
     """`count` axes in rows of up to three, or two by two for four."""
     columns = 2 if count == 4 else min(count, 3)
     size = (4.2, 3.0) if count == 1 else (width, height)
-    figure, axes = panels(int(np.ceil(count / columns)), columns, *size, **shared)
+    figure, axes = panels(
+        int(np.ceil(count / columns)), columns, *size, sharex=sharex, sharey=sharey
+    )
     for ax in axes.flat[count:]:
         ax.remove()
     return figure, list(axes.flat[:count])
@@ -69,9 +92,9 @@ def comparable(summary: pd.DataFrame) -> bool:
     return not widths.max() > _MOST_UNEQUAL * widths.min()
 
 
-def legend(figure: Figure, handles: Mapping[str, Artist], title: str = "") -> None:
+def legend(figure: Figure, handles: Mapping[str, Artist | Container], title: str = "") -> None:
     figure.legend(
-        handles.values(),
+        cast(list[Artist], list(handles.values())),
         list(handles),
         title=title,
         loc="outside right center",
@@ -100,7 +123,7 @@ class Names:
     """Turns values into the text shown, with the user's replacements."""
 
     def __init__(self, labels: Mapping[str, str] | None = None) -> None:
-        self._labels = labels or {}
+        self._labels: dict[object, str] = dict((labels or {}).items())
 
     def __call__(self, value: object) -> str:
         text = (
@@ -119,7 +142,7 @@ class Names:
     def setting(self, name: str, value: object) -> str:
         """A key of a result, as a panel's title or a legend's entry."""
         if name == "level":
-            return self.level(value)
+            return self.level(str(value))
         plain = ("part", "outcome", "term", "move", "contrast", "predictor", "parameter")
         return self(value) if name in plain else f"{self(name)} = {self(value)}"
 

@@ -80,7 +80,11 @@ def log_prior(m: Fit) -> xr.DataTree:
         for name, unknowns in model.variables.items()
     }
     m.idata["log_prior"] = xr.Dataset(
-        {name: labelled_draws(x, draws.chains, {}) for name, x in densities.items() if np.ndim(x)}
+        {
+            name: labelled_draws(np.asarray(x), draws.chains, {})
+            for name, x in densities.items()
+            if np.ndim(x)
+        }
     )
     return m.idata
 

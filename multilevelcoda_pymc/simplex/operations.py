@@ -56,7 +56,7 @@ def checked_total(total: object) -> float:
     return float(total)
 
 
-def checked_finite(x: ArrayLike, what: str) -> Array:
+def checked_finite(x: object, what: str) -> Array:
     """An array of finite floats."""
     try:
         values = np.asarray(x, dtype=float)

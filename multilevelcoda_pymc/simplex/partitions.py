@@ -1,8 +1,10 @@
 """Sequential binary partitions and the orthonormal bases that they define."""
 
 from collections.abc import Hashable, Sequence
+from typing import cast
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array
@@ -38,11 +40,12 @@ def partition(sbp: Partition, parts: Sequence[Hashable]) -> Array:
     if sbp is None:
         return pivots
     if hasattr(sbp, "columns"):
+        table = cast(pd.DataFrame, sbp)  # or another library's frame
         # Arrays have no names to match, so there a frame's own column order holds.
         if names != list(range(len(names))):
-            _check_names(list(sbp.columns), names)
-            sbp = sbp[names]
-        sbp = sbp.to_numpy()
+            _check_names(list(table.columns), names)
+            table = table[names]
+        sbp = table.to_numpy()
     elif isinstance(sbp, list | tuple) and any(isinstance(leaf, str) for leaf in _leaves(sbp)):
         _check_names(_leaves(sbp), names)
         sbp = _splits(sbp, names)

@@ -60,15 +60,10 @@ def population(
         own = dict(
             zip(estimated.parts, ilr_inverse(estimated.mean, total=estimated.total), strict=True)
         )
-        mean, between, within = (
-            default if given is None else given
-            for given, default in (
-                (mean, own),
-                (between, estimated.between),
-                (within, estimated.within),
-            )
-        )
-    if not hasattr(mean, "keys") or between is None or within is None:
+        mean = own if mean is None else mean
+        between = estimated.between if between is None else between
+        within = estimated.within if within is None else within
+    if mean is None or not hasattr(mean, "keys") or between is None or within is None:
         raise Error("Give a pilot Composition, or else mean={part: amount}, between and within.")
     amounts: Mapping[str, float] = dict(mean)
     parts = column_names(list(amounts), "mean")
@@ -82,7 +77,7 @@ def population(
     return Population(parts, float(f"{sum(amounts.values()):.12g}"), centre, *matrices)
 
 
-def _covariance(name: str, value: ArrayLike | None, size: int) -> Array:
+def _covariance(name: str, value: ArrayLike, size: int) -> Array:
     matrix = checked_finite(value, f"{name} covariance")
     if matrix.shape in ((), (size,)):
         matrix = matrix * np.eye(size)

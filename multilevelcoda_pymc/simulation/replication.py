@@ -110,7 +110,7 @@ def _exact(value: object) -> object:
         return _exact([value.name, priors, [fingerprint(value, link) for link in value.links]])
     if hasattr(value, "name") and hasattr(value, "args"):
         return _exact([value.name, value.args])
-    if hasattr(value, "keys"):
+    if isinstance(value, Mapping | pd.Series | pd.DataFrame):
         return sorted([str(key), _exact(value[key])] for key in value.keys())  # noqa: SIM118
     if np.iterable(value) and not isinstance(value, str):
         return [_exact(item) for item in value]

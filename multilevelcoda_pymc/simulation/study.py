@@ -130,8 +130,11 @@ def simulation_study(
         # Replications come first, so that a mistake in any design shows at once.
         for number, (index, own) in product(range(replications), enumerate(designs)):
             rng = np.random.default_rng([seed, index, number])
-            settings = design | {name: x for name, x in own.items() if name in _SETTINGS}
-            values = {**truth, **{name: x for name, x in own.items() if name not in settings}}
+            settings: Options = design | {name: x for name, x in own.items() if name in _SETTINGS}
+            values: Options = {
+                **truth,
+                **{name: x for name, x in own.items() if name not in settings},
+            }
             made = simulate(formula, values, family, link, random_seed=rng, **settings)
             if number == 0 and made.model:
                 _check_grid(
@@ -178,7 +181,7 @@ def _check_grid(model: Fit, names: list[str], varied: list[str]) -> None:
 
 
 def _true_effects(model: Fit | None, delta: ArrayLike | None) -> pd.Series:
-    if delta is None:
+    if delta is None or model is None:
         return pd.Series(dtype=float)
     with silenced(FeasibilityWarning):  # Impossible moves are left out.
         moves = substitution(model, delta)

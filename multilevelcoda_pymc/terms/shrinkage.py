@@ -42,7 +42,7 @@ def shared_scales(
     is_crowded = events < _EVENTS_OTHERWISE * slopes
     prefix = f"{equation}~" if equation else ""
     for k in np.flatnonzero(is_large & (is_crowded | (events < _EVENTS_IN_A_BLOCK * sizes))):
-        name = products[np.argmax(codes == codes[k])].name
+        name = products[int(np.argmax(codes == codes[k]))].name
         names[k] = f"{SLOPE_SCALE}({prefix}{words.get(name, name)})"
     if is_crowded and (shrinkable & ~is_large).sum() > _MANY:
         names[shrinkable & ~is_large] = f"{SLOPE_SCALE}({prefix}common)"

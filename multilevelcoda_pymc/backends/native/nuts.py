@@ -77,7 +77,10 @@ def _run(
         if trace is None:
             with suppress(RuntimeError, ValueError):  # A sampler that failed is already gone.
                 sampler.cancel()
-    return None if trace is None else _finished(*trace.get_arrow_trace(), settings, target)
+    if trace is None:
+        return None
+    draws, statistics = trace.get_arrow_trace()
+    return _finished(draws, statistics, settings, target)
 
 
 def _finished(

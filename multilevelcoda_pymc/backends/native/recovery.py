@@ -80,7 +80,9 @@ class _OnDemandEffects(BackendArray):
         chosen = [np.arange(size)[index] for size, index in zip(self.shape, key, strict=True)]
         levels = np.atleast_1d(chosen[-1])
         out = np.empty((*(np.size(index) for index in chosen[:-1]), len(levels)))
-        leading = tuple(slice(k, k + 1 or None) if np.isscalar(k) else k for k in key[:-1])  # type: ignore[operator]
+        leading = tuple(
+            slice(k, k + 1 or None) if isinstance(k, int | np.integer) else k for k in key[:-1]
+        )
 
         def fill(stream: int) -> None:
             places = np.flatnonzero(levels // _LEVELS_PER_STREAM == stream)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
@@ -140,7 +141,7 @@ class RowLikelihood:
         )
         found = []
         for own in (np.flatnonzero(chosen) for chosen in (is_zero, ~is_zero) if chosen.any()):
-            padding = np.prod(blocking(len(own))) - len(own)
+            padding = prod(blocking(len(own))) - len(own)
             padded = np.pad(own, (0, padding), mode="edge")
             weights = np.pad(encoded.weights[kind.rows[own]], (0, padding))
             found.append(

@@ -100,7 +100,7 @@ class Space:
         values: dict[str, Numbers] = {}
         total: Numbers = np.zeros(())
         for name, pieces in self._pieces.items():
-            parts = []
+            parts: list[Numbers] = []
             for piece in pieces:
                 if piece.batch.is_constant:
                     parts.append(point.lifted(piece.batch.arguments["value"]))

@@ -55,7 +55,7 @@ def elementwise(ufunc: np.ufunc, *operands: Traced) -> Traced:
     if None not in known:
         return first.filled(float(ufunc(*known)), shape)
     if (simpler := _simplified(ufunc, operands)) is not None:
-        return np.broadcast_to(simpler, shape)  # type: ignore[return-value,call-overload]
+        return np.broadcast_to(simpler, shape)  # type: ignore[call-overload]
     tape = first.tape
     target = scratch(shape)
     if ufunc in (np.exp, np.log, np.log1p) and first.size >= _WORTH_VECTORISING:
@@ -108,7 +108,7 @@ def where(*operands: Operand) -> Traced:
     test, a, b = lifted(*operands)
     shape = np.broadcast_shapes(test.shape, a.shape, b.shape)
     if test.uniform is not None:
-        return np.broadcast_to(a if test.uniform > 0 else b, shape)  # type: ignore[return-value,call-overload]
+        return np.broadcast_to(a if test.uniform > 0 else b, shape)  # type: ignore[call-overload]
     target = scratch(shape)
     test.tape.call(kernel_loop(kernels.select), test.cells, a.cells, b.cells, target)
     parents = [(a, lambda g: Product(where(test, g, 0))), (b, lambda g: Product(where(test, 0, g)))]
@@ -124,7 +124,7 @@ def _absolute(x: Traced) -> Traced:
 
 
 def _log_add_exp(a: Traced, b: Traced) -> Traced:
-    out = np.maximum(a, b) + np.log1p(np.exp(-abs(b - a)))
+    out = elementwise(np.maximum, a, b) + np.log1p(np.exp(-abs(b - a)))
     parents = [(x, lambda g, x=x: Product(g, np.exp(x - out))) for x in (a, b)]
     return Traced(a.tape, out.cells, parents)
 

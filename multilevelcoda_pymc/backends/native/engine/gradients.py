@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from heapq import heappop, heappush
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from multilevelcoda_pymc.backends.native.engine import graphs  # noqa: F401  It 
 from multilevelcoda_pymc.backends.native.engine.operations import broadcast_to
 from multilevelcoda_pymc.backends.native.engine.tape import Cells, Run, Tape
 from multilevelcoda_pymc.backends.native.engine.traced import Product, Share, Traced
+from multilevelcoda_pymc.graphs import Numbers
 
 _BLOCK = 1024  # rows, whose intermediate values stay in the processor's cache
 
@@ -27,7 +29,7 @@ def blocking(rows: int) -> tuple[int, int]:
     return repeats, -(-rows // repeats)
 
 
-def summed_by_block(tape: Tape, rows: int, function: Callable[[], Traced]) -> Traced:
+def summed_by_block(tape: Tape, rows: int, function: Callable[[], Numbers]) -> Numbers:
     """The number that `function` sums from arrays with `rows` last, found a block at a time.
 
     Each block's gradient is taken at once. `rows` must be a whole number of blocks.
@@ -38,8 +40,11 @@ def summed_by_block(tape: Tape, rows: int, function: Callable[[], Traced]) -> Tr
     first = next(tape.numbers)
 
     tape.runs.append(Run([], repeats, width))
-    value = function()
-    found = [(value, [Product(value)]), *_pulled_back(value, first)]
+    value = cast(Traced, function())
+    found: list[tuple[Traced, list[Share]]] = [
+        (value, [Product(value)]),
+        *_pulled_back(value, first),
+    ]
     repeated = tape.runs.pop()
     sums = [tape.zeros(x.shape) for x, _ in found]
 

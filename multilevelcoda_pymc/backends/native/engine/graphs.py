@@ -1,6 +1,6 @@
 """Recording PyTensor's operations, so that priors and families are stated once, as graphs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, reduce
 
 import numpy as np
@@ -11,7 +11,13 @@ from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.backends.native.engine.elementwise import COMPOSED, RULES
 from multilevelcoda_pymc.backends.native.engine.traced import Traced, lifted, with_gradient
 from multilevelcoda_pymc.backends.protocol import UnavailableError
-from multilevelcoda_pymc.graphs import Graph, applied, building_graphs, elementwise_function
+from multilevelcoda_pymc.graphs import (
+    Graph,
+    Numbers,
+    applied,
+    building_graphs,
+    elementwise_function,
+)
 
 _on_arrays = applied.dispatch(object)
 _UNCHANGED = ("Cast", "Identity", "ScalarFromTensor", "TensorFromScalar", "SpecifyShape")
@@ -27,7 +33,7 @@ def _recorded(kind: Traced, node: Apply, arguments: list[Array]) -> list[Array]:
     if name == "Elemwise":
         name = type(op.scalar_op).__name__
         if name not in _UNCHANGED:
-            return [_elementwise(node, lifted(*arguments))]  # type: ignore[list-item]
+            return [_elementwise(node, lifted(*arguments))]
     if name in _UNCHANGED:
         return [x]
     if name in ("Shape", "Shape_i"):
@@ -42,13 +48,13 @@ def _recorded(kind: Traced, node: Apply, arguments: list[Array]) -> list[Array]:
     raise UnavailableError(f"it cannot compute {op}")
 
 
-def _elementwise(node: Apply, arguments: list[Traced]) -> Traced:
+def _elementwise(node: Apply, arguments: Sequence[Numbers]) -> Numbers:
     function = elementwise_function(node.op.scalar_op)
     if function is None:
         raise UnavailableError(f"it cannot compute {node.op}")
     value = function(*arguments)
     if not isinstance(function, np.ufunc) or function in RULES or function in COMPOSED:
-        return value  # type: ignore[return-value]
+        return value
     rules = [
         (x, lambda g, k=k: g * _derivative(node.op, len(arguments), k)(*arguments))
         for k, x in enumerate(arguments)
@@ -68,21 +74,25 @@ def _picked(x: Traced, positions: Array) -> Traced:
     flat = np.ravel(positions)
     if len(flat) and (np.diff(flat) == 1).all():
         return x.ravel()[flat[0] : flat[-1] + 1].reshape(np.shape(positions))
-    return np.take(x, positions)  # type: ignore[return-value,call-overload]
+    return np.take(x, positions)  # type: ignore[call-overload]
 
 
-def _maximum(x: Array, axes: tuple[int, ...] | None) -> Array:
+def _along(axis: int, key: int | None) -> tuple[slice | int | None, ...]:
+    return (*[slice(None)] * axis, key)
+
+
+def _maximum(x: Numbers, axes: tuple[int, ...] | None) -> Numbers:
     for axis in sorted(range(x.ndim) if axes is None else axes, reverse=True):
-        x = reduce(np.maximum, (x[(*[slice(None)] * axis, k)] for k in range(x.shape[axis])))
+        x = reduce(np.maximum, (x[_along(axis, k)] for k in range(x.shape[axis])))
     return x
 
 
 def _log_softmax(x: Traced, axis: int) -> Traced:
-    shifted = x - _maximum(x.detached(), (axis,))[(*[slice(None)] * axis, None)]  # type: ignore[arg-type]
-    return shifted - np.log(np.exp(shifted).sum(axis))[(*[slice(None)] * axis, None)]
+    shifted = x - _maximum(x.detached(), (axis,))[_along(axis, None)]
+    return shifted - np.log(np.exp(shifted).sum(axis))[_along(axis, None)]
 
 
-def _inverse(x: Traced) -> Traced:
+def _inverse(x: Traced) -> Numbers:
     """Of one matrix, by Gauss–Jordan elimination without pivoting, as suits a Cholesky factor."""
     size = x.shape[-1]
     both = np.concatenate([x.detached().reshape((size, size)), np.eye(size)], axis=1)
@@ -101,7 +111,7 @@ def _shuffled(op: pt.elemwise.DimShuffle, x: Array) -> Array:
     return x.transpose(*op.shuffle, *op.drop).reshape(shape)
 
 
-_RECORDERS: dict[str, Callable[..., Array]] = {
+_RECORDERS: dict[str, Callable[..., Numbers]] = {
     "DimShuffle": _shuffled,
     "Reshape": lambda _, x, shape: x.reshape(tuple(shape.tolist())),
     "Alloc": lambda _, x, *shape: np.broadcast_to(x, x.tape.visible(tuple(map(int, shape)))),

@@ -52,15 +52,18 @@ def _sum(x: Traced, axis: int | Shape | None = None) -> Traced:
 def _einsum(subscripts: str, *operands: Operand) -> Traced:
     """Of two operands, each of whose axes has its own letter. '...' stands for none."""
     given, kept = subscripts.replace("...", "").split("->")
-    order = list(dict.fromkeys(kept + given.replace(",", "")))
+    summed = [letter for letter in dict.fromkeys(given.replace(",", "")) if letter not in kept]
+    # An operand's gradient is laid out in this order, and its last axis should stay last.
+    order = [*kept, *summed] if given[-1] in summed else [*summed, *kept]
 
     def aligned(x: Traced, letters: str) -> Traced:
         turned = x.transpose(*(letters.index(letter) for letter in order if letter in letters))
         return turned[tuple(slice(None) if letter in letters else None for letter in order)]
 
     a, b = map(aligned, lifted(*operands), given.split(","))
-    shape = np.broadcast_shapes(a.shape, b.shape)[: len(kept)]
-    return contracted(a, b, shape + (1,) * (len(order) - len(kept))).reshape(shape)
+    lengths = dict(zip(order, np.broadcast_shapes(a.shape, b.shape), strict=True))
+    total = contracted(a, b, tuple(lengths[letter] if letter in kept else 1 for letter in order))
+    return total.reshape(tuple(lengths[letter] for letter in kept))
 
 
 def _matmul(a: Traced, b: Traced) -> Traced:
@@ -113,7 +116,7 @@ def _take(x: Traced, positions: Array) -> Traced:
     )
 
     def line(place: Cells, key: Shape) -> Cells:
-        return place.seen(lambda view: view[(*key, ...)])
+        return place.seen(lambda view: view[key][...])
 
     values = x.contiguous().cells
     size = [index.view.size // len(lines)]

@@ -41,7 +41,7 @@ class Program:
         self._replay = _Callback(kernel_loop(kernels.replay).address)
 
     @classmethod
-    def with_gradient(cls, function: Callable[[Traced], Traced], size: int) -> "Program":
+    def with_gradient(cls, function: Callable[[Traced], Operand], size: int) -> "Program":
         """The function's value and its gradient."""
 
         def both(argument: Traced) -> tuple[Traced, Traced]:

@@ -40,6 +40,9 @@ def scratch(shape: Shape) -> Cells:
     return cells(np.empty(shape), kernels.SCRATCH)
 
 
+ONE = cells(np.ones(()))
+
+
 class Step(NamedTuple):
     """Calls of one loop, which writes to the last of the buffers."""
 
@@ -109,7 +112,7 @@ class Tape:
         self.runs[-1].steps.append(Step(loop, lengths, strides, buffers, addresses))
 
     def copy(self, source: Cells, target: Cells) -> None:
-        self.call(ufunc_loop(np.positive), source, target)
+        self.call(ufunc_loop(np.multiply), source, ONE, target)  # np.positive does not vectorise.
 
     def zeros(self, shape: Shape) -> Cells:
         target = scratch(shape)

@@ -9,7 +9,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.backends.native.engine import kernels
-from multilevelcoda_pymc.backends.native.engine.tape import Cells, Shape, Tape, cells, scratch
+from multilevelcoda_pymc.backends.native.engine.tape import ONE, Cells, Shape, Tape, cells, scratch
 from multilevelcoda_pymc.backends.protocol import UnavailableError
 
 type Operand = Traced | Array | float
@@ -41,7 +41,7 @@ class Traced(NDArrayOperatorsMixin):
         self.shape: Shape = place.view.shape
         self.number = next(tape.numbers)
         self.parents = [(x, back) for x, back in parents if isinstance(x, Traced) and x.is_active]
-        self.is_active = bool(self.parents)
+        self.is_active: bool = bool(self.parents)
         self.uniform: float | None = None  # its value, if that is one known number throughout
         self.exponent: Traced | None = None  # what it is the exponential of
 
@@ -80,7 +80,7 @@ class Traced(NDArrayOperatorsMixin):
         """A view. Without `back`, its gradient is added to the same view of this one's."""
 
         def add_in_place(g: Traced) -> Share:
-            return lambda total: self.tape.add_product(g.cells, _ONE, total.seen(change))
+            return lambda total: self.tape.add_product(g.cells, ONE, total.seen(change))
 
         place = self.cells.seen(change)
         if self.uniform is not None:
@@ -147,7 +147,7 @@ class Traced(NDArrayOperatorsMixin):
             return self.reshape(self.cells.view[keys].shape)
         return self.viewed(lambda x: x[keys])
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand) -> "Traced":  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand) -> "Traced":
         if record := self.functions.get(ufunc):
             return record(*map(self.lifted, operands))
         return self.functions[np.ufunc](ufunc, *map(self.lifted, operands))
@@ -158,9 +158,6 @@ class Traced(NDArrayOperatorsMixin):
         if function not in self.functions:
             raise UnavailableError(f"it cannot compute {function.__name__}")
         return self.functions[function](*args, **kwargs)
-
-
-_ONE = cells(np.ones(()))
 
 
 def _keeps_order(key: object) -> bool:
@@ -180,9 +177,9 @@ def source(tape: Tape, size: int) -> Traced:
     return traced
 
 
-def with_gradient[T](value: T, *rules: tuple[Operand, Callable[[Traced], Traced]]) -> T:
+def with_gradient[T](value: T, *rules: tuple[Operand, Callable[..., Operand]]) -> T:
     """A value with these derivatives instead of those of its steps. Plain arrays pass through."""
     if not isinstance(value, Traced):
         return value
     parents = [(x, lambda g, rule=rule: Product(rule(g))) for x, rule in rules]
-    return Traced(value.tape, value.cells, parents)  # type: ignore[return-value,arg-type]
+    return Traced(value.tape, value.cells, parents)  # type: ignore[return-value]
