@@ -193,6 +193,7 @@ def test_sleep_counted_as_sitting_is_told_from_rows_closed_without_it(days):
     gap = days["Time"] % 7 == 0
     lost = days.assign(TST=days["TST"].mask(gap))
     absorbed = lost.assign(SB=days["SB"] + gap * days["TST"])
-    assert mc.impute(absorbed, PARTS).attrs["left_out"] == tuple(days.index[gap])
+    with pytest.warns(mc.DataWarning, match="counted as others"):
+        assert mc.impute(absorbed, PARTS).attrs["left_out"] == tuple(days.index[gap])
     closed = lost.assign(**1440 * lost[PARTS].div(lost[PARTS].sum(axis=1), axis=0))
     assert len(mc.impute(closed, PARTS)) == len(days)

@@ -11,7 +11,8 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import multilevelcoda_pymc as mc
-from tests.files.make_format_1 import FOLDER, MODELS, OWN, results
+from tests.files import make_format_1, make_format_2
+from tests.files.make_format_1 import OWN, results
 from tests.internals import unsampled
 from tests.support import PARTS, ROOT, draws_of
 
@@ -102,14 +103,18 @@ def test_truncated_and_absent_files(saved):
         mc.load(saved.with_name("other.nc"))
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_every_kind_of_format_1_fit_comes_back_the_same(name, tmp_path):
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [(made.FOLDER, name) for made in (make_format_1, make_format_2) for name in made.MODELS],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_every_kind_of_saved_fit_comes_back_the_same(folder, name, tmp_path):
     mc.register_family(OWN)
-    old = mc.load(FOLDER / f"{name}.h5")
+    old = mc.load(folder / f"{name}.h5")
     old.save(tmp_path / "fit.nc")
     again = mc.load(tmp_path / "fit.nc")
     assert again.spec == old.spec
-    with np.load(FOLDER / "expected.npz") as expected:
+    with np.load(folder / "expected.npz") as expected:
         for key, values in results(again).items():
             if values.dtype.kind == "U":
                 assert values.tolist() == expected[f"{name}/{key}"].tolist()
@@ -122,7 +127,7 @@ def test_every_kind_of_format_1_fit_comes_back_the_same(name, tmp_path):
 
 
 def test_a_format_1_intercept_keeps_its_prior_at_the_means():
-    m = mc.load(FOLDER / "poisson.h5")
+    m = mc.load(make_format_1.FOLDER / "poisson.h5")
     draws = draws_of(m, "Intercept", "age")
     centred = np.column_stack([draws @ [1, m.data["age"].mean()], draws[:, 1]])
     means, spreads = ([m.priors[x].args[key] for x in m.priors] for key in ("mu", "sigma"))

@@ -116,7 +116,7 @@ CONTINUOUS = (
     Family(
         "gamma",
         # Off the log link, a new group's mean can fall below zero.
-        lambda p: pm.Gamma.dist(p.alpha, p.alpha / pt.maximum(p.mu, 1e-300)),
+        lambda p: pm.Gamma.dist(p.alpha, p.alpha / pt.maximum(p.mu, 0)),
         links=_MEAN_LINKS,
         parameters=(shape_parameter("alpha", 3),),
         support=POSITIVE,

@@ -1,0 +1,39 @@
+"""Write the fits in format_2/, and what they predict. Never rewrite those of a release."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import multilevelcoda_pymc as mc
+from multilevelcoda_pymc.backends.native import recovery
+from tests.files.make_format_1 import MODELS as FORMAT_1
+from tests.files.make_format_1 import results, rows
+
+FOLDER = Path(__file__).with_name("format_2")
+KEPT = ["terms", "smooths", "on_demand", "cumulative", "own"]
+MODELS = {name: FORMAT_1[name] for name in KEPT} | {
+    "survey": ("real ~ wilr + (1|id)", "gaussian", {"weights": "weight", "strata": "site"}),
+    "shares": ("real ~ shares(u, v, w) + (shares(u, v, w)|id)", "gaussian", {}),
+    "cox": ("censored(time, event=died) ~ wilr", "cox", {}),
+    "sgb": ("ilr ~ age + (0|id)", "sgb", {}),
+    "shrunken": ("died ~ bs(age, df=12)", "bernoulli", {}),
+}
+
+
+def main():
+    warnings.simplefilter("ignore")
+    FOLDER.mkdir(exist_ok=True)
+    comp = mc.complr(rows(), list("abc"), "id", 100)
+    expected = {}
+    for name, (formula, family, options) in MODELS.items():
+        recovery.MAX_STORED_EFFECTS = 0 if name == "on_demand" else 10**6
+        draws = 40 if name == "survey" else 4
+        m = mc.fit(formula, comp, family, draws=draws, chains=1, random_seed=1, **options)
+        m.save(FOLDER / f"{name}.h5")
+        expected |= {f"{name}/{key}": values for key, values in results(m).items()}
+    np.savez_compressed(FOLDER / "expected.npz", **expected)
+
+
+if __name__ == "__main__":
+    main()
