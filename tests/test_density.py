@@ -120,6 +120,7 @@ POPULATION = [
     "s(light, k=5)",
     "shares(u, v, w)",
     "offset(I(n / 3))",
+    "mo(dose)",
 ]
 GROUPS = ["1", "(1|g)", "(1 + age|g)", "(1 + bmi||g)", "(1|g) + (1|h)", "(shares(u, v, w)|h)"]
 SECOND = {"t": "sigma", "hurdle_lognormal": "psi", "gamma": "alpha", "zero_inflated_poisson": "psi"}

@@ -2,9 +2,10 @@
 
 from multilevelcoda_pymc.terms.group import Group
 from multilevelcoda_pymc.terms.linear import Linear
+from multilevelcoda_pymc.terms.monotonic import Monotonic
 from multilevelcoda_pymc.terms.offset import Offset
 from multilevelcoda_pymc.terms.smooth import Smooth
 from multilevelcoda_pymc.terms.term import Term
 
-TERMS: tuple[type[Term], ...] = (Linear, Smooth, Group, Offset)
+TERMS: tuple[type[Term], ...] = (Linear, Monotonic, Smooth, Group, Offset)
 FACTORS = tuple(factor for term in TERMS for factor in term.factor_kinds)

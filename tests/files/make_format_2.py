@@ -17,6 +17,7 @@ MODELS = {name: FORMAT_1[name] for name in KEPT} | {
     "shares": ("real ~ shares(u, v, w) + (shares(u, v, w)|id)", "gaussian", {}),
     "cox": ("censored(time, event=died) ~ wilr", "cox", {}),
     "sgb": ("ilr ~ age + (0|id)", "sgb", {}),
+    "monotonic": ("real ~ mo(n) * age", "gaussian", {}),
     "shrunken": ("died ~ bs(age, df=12)", "bernoulli", {}),
 }
 
