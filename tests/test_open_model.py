@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import multilevelcoda_pymc as mc
-from tests.support import PARTS, assert_same, draws_of, fit, short_fit
+from tests.support import PARTS, assert_recovers, assert_same, draws_of, fit, short_fit
 from tests.test_density import OUTCOMES, study
 
 PLAIN = {"compile_kwargs": {"mode": "FAST_COMPILE"}}  # Compiling would take longer than running.
@@ -242,3 +242,38 @@ except mc.SamplingError as error:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.split() == ["pymc", "pymc", "1", "True"], done.stderr
+
+
+def test_another_models_draws_and_changed_data_are_refused():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"x": rng.normal(size=40), "y": rng.poisson(3, 40), "z": rng.poisson(3, 40)}
+    )
+    built = mc.build("y ~ x", data, "negativebinomial")
+    prior = pm.sample_prior_predictive(10, built.pymc_model, random_seed=0)
+    idata = xr.DataTree.from_dict(
+        {"posterior": prior["prior"], "constant_data": prior["constant_data"]}
+    )
+    others = [
+        ("y ~ x", "poisson", {}),
+        ("z ~ x", "negativebinomial", {}),
+        ("y ~ x", "negativebinomial", {"x": 0}),
+    ]
+    for formula, family, priors in others:
+        with pytest.raises(mc.DataError, match="another model"):
+            mc.build(formula, data, family, priors=priors).attach(idata)
+    pm.set_data({"mu_columns": 2 * built.pymc_model["mu_columns"].get_value()}, built.pymc_model)
+    with pytest.raises(mc.Error, match="other data"):
+        built.fit()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_family_with_no_native_gradient_falls_back():
+    scale = mc.Parameter("s", prior=lambda _: mc.Prior("HalfNormal", sigma=3))
+    family = mc.Family(
+        "truncated", lambda p: pm.TruncatedNormal.dist(p.mu, p.s, lower=0), parameters=(scale,)
+    )
+    y = stats.truncnorm.rvs(-1, np.inf, 1, size=600, random_state=0)
+    with pytest.warns(mc.BackendWarning, match="no gradient"):
+        m = fit("y ~ 1", pd.DataFrame({"y": y}), family, chains=2, draws=400, tune=300, cores=1)
+    assert_recovers(m, {"Intercept": 1, "s": 1})

@@ -306,3 +306,24 @@ def test_an_own_count_family_is_discrete(days):
         mc.compare({"mine": m, "normal": short_fit("Stress ~ Age", days)})
     with pytest.raises(mc.DataError, match="whole number"):
         short_fit("I(Stress / 2) ~ Age", days, counts)
+
+
+@pytest.mark.parametrize("terms", ["(1 + x|g)", "(1|g)"])
+def test_small_groups_do_not_collapse_a_residual_scale(terms):
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(300), 3 if "x" in terms else 2)
+    x = rng.normal(size=len(g))
+    y = 5 + 0.3 * x + rng.normal(0, 0.7, 300)[g] + rng.standard_t(6, len(g))
+    m = short_fit(f"y ~ x + {terms}", pd.DataFrame({"g": g, "x": x, "y": y}), "t", draws=600)
+    assert_recovers(m, {"x": 0.3, "sigma": 1})
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "cumulative"])
+def test_rows_that_cloglog_predicts_surely_change_nothing(family):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=500)
+    sign = 1 if family == "bernoulli" else -1
+    y = (rng.random(500) < -np.expm1(-np.exp(x - 0.5))) ^ (sign < 0)
+    data = pd.DataFrame({"x": sign * x, "y": y.astype(int)})
+    far = pd.concat([data, pd.DataFrame({"x": [999.0, -999.0], "y": [1, 0]})], ignore_index=True)
+    assert_same(*(fit("y ~ x", own, family, "cloglog").summary().loc[["x"]] for own in (far, data)))

@@ -29,8 +29,11 @@ def _successes(y: Tensor, trials: Tensor | int, p: Given) -> Tensor:
     if p.link.name == "probit":
         standard = pm.Normal.dist()
         return y * pm.logcdf(standard, p.eta) + (trials - y) * pm.logcdf(standard, -p.eta)
-    log_failure = -pt.exp(p.eta) if p.link.name == "cloglog" else pt.log1p(-p.p)
-    return y * pt.log1mexp(log_failure) + (trials - y) * log_failure
+    if p.link.name == "cloglog":
+        # Beyond these bounds it is η or zero to the last digit, and would overflow.
+        log_success = pt.log1mexp(-pt.exp(pt.clip(p.eta, -36.0, 4.0))) + pt.minimum(p.eta + 36, 0.0)
+        return y * log_success - (trials - y) * pt.exp(pt.minimum(p.eta, 600.0))
+    return y * pt.log(p.p) + (trials - y) * pt.log1p(-p.p)
 
 
 def _negative_binomial(y: Tensor, p: Given) -> Tensor:

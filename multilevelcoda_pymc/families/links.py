@@ -53,6 +53,12 @@ def _expit(eta: Numbers) -> Numbers:
     return pt.sigmoid(eta) if namespace(eta) is pt else 1 / (1 + np.exp(-eta))
 
 
+def _extreme_value(eta: Numbers) -> Numbers:
+    """Above 4 it is 1 to the last digit, and overflow would leave it no gradient."""
+    xp = namespace(eta)
+    return -xp.expm1(-xp.exp(xp.minimum(eta, 4.0)))
+
+
 LINKS = {
     link.name: link
     for link in (
@@ -61,11 +67,7 @@ LINKS = {
         Link("inverse", np.reciprocal, lambda eta: 1 / eta),
         Link("logit", special.logit, _expit),
         Link("probit", special.ndtri, lambda eta: special_functions(eta).erfc(-eta / 2**0.5) / 2),
-        Link(
-            "cloglog",
-            lambda p: np.log(-np.log1p(-p)),
-            lambda eta: -namespace(eta).expm1(-namespace(eta).exp(eta)),
-        ),
+        Link("cloglog", lambda p: np.log(-np.log1p(-p)), _extreme_value),
         Link(
             "softmax",
             lambda p: np.log(p[1:] / p[0]),

@@ -13,9 +13,9 @@ from multilevelcoda_pymc.errors import DataError, Error
 from multilevelcoda_pymc.families.family import Family
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.fitting.sampling import finished, sample_posterior
-from multilevelcoda_pymc.model.attachment import checked_posterior, plain_statistics
+from multilevelcoda_pymc.model.attachment import check_identity, checked_posterior, plain_statistics
 from multilevelcoda_pymc.model.binding import Data, Formula
-from multilevelcoda_pymc.model.generative import generative_model
+from multilevelcoda_pymc.model.generative import generative_model, is_unchanged
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.model.specification import specify
 from multilevelcoda_pymc.priors.choice import PriorTable
@@ -53,12 +53,10 @@ class BuiltModel:
         sampler_kwargs: Mapping[str, object] | None = None,
     ) -> Fit:
         """Sample the model as it was built. The arguments are those of `mc.fit`."""
-        if "pymc_model" in vars(self) and set(self.pymc_model.named_vars) != set(
-            generative_model(self.model).named_vars
-        ):
+        if "pymc_model" in vars(self) and not is_unchanged(self.pymc_model, self.model):
             raise Error(
-                "pymc_model has been added to, and fit would leave that out. Sample it with "
-                "pm.sample, and pass the result to attach."
+                "pymc_model has been added to or given other data, and fit would leave that out. "
+                "Sample it with pm.sample, and pass the result to attach."
             )
         settings = Settings(draws, tune, chains, new_seed(random_seed), target_accept, backend)
         settings.check()
@@ -73,6 +71,7 @@ class BuiltModel:
         if not isinstance(idata, xr.DataTree) or "posterior" not in idata:
             raise DataError("attach takes the result of pm.sample: a DataTree with a posterior.")
         posterior = checked_posterior(self.model, idata["posterior"].to_dataset())
+        check_identity(self.model, idata)
         statistics = plain_statistics(idata, posterior)
         sizes = posterior.sizes
         tune = idata["posterior"].attrs.get("tuning_steps")

@@ -1,5 +1,7 @@
 """Taking in draws of the generative model, whoever made them."""
 
+import zlib
+
 import numpy as np
 import xarray as xr
 
@@ -14,6 +16,25 @@ from multilevelcoda_pymc.model.variables import (
     posterior_dataset,
     restored,
 )
+
+IDENTITY = "model_id"
+
+
+def identity(model: Model) -> float:
+    """A digest of the families, priors and outcomes, which `pm.sample` passes on with its draws."""
+    kinds = [(own.family.name, own.link.name) for own in model.design.equations]
+    priors = [f"{name} ~ {spec}" for name, spec in model.priors.items()]
+    outcomes = [own.outcome.y.astype(np.float32).tobytes() for own in model.encoded]
+    return float(zlib.crc32(b"".join([repr((kinds, priors)).encode(), *outcomes])))
+
+
+def check_identity(model: Model, idata: xr.DataTree) -> None:
+    known = idata["constant_data"].get(IDENTITY) if "constant_data" in idata else None
+    if known is not None and known.item() != identity(model):
+        raise DataError(
+            "The draws are of another model: its family, priors or outcomes differ. Build the "
+            "model with the same arguments and data as they were."
+        )
 
 
 def checked_posterior(model: Model, posterior: xr.Dataset) -> xr.Dataset:

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from multilevelcoda_pymc.families.family import Given
 from multilevelcoda_pymc.families.row_kinds import log_likelihood, row_kinds
 from multilevelcoda_pymc.graphs import Numbers, Tensor, building_graphs
+from multilevelcoda_pymc.model.attachment import IDENTITY, identity
 from multilevelcoda_pymc.model.encoded import Block, EncodedEquation, EncodedPredictor
 from multilevelcoda_pymc.model.mapped import Image, normal_effects
 from multilevelcoda_pymc.model.matrices import linear_predictor
@@ -35,6 +36,7 @@ def generative_model(model: Model) -> pm.Model:
         building_graphs(),
         pm.Model(coords={"row": np.arange(len(model.rows))}, model=None) as built,
     ):
+        pm.Data(IDENTITY, identity(model))
         variables: dict[str, Variable] = {}
         values: dict[str, Numbers] = {}
         for name, unknowns in model.variables.items():
@@ -50,6 +52,14 @@ def generative_model(model: Model) -> pm.Model:
         for encoded in model.encoded:
             _outcome(model, encoded, reader(variables), values)
     return built
+
+
+def is_unchanged(built: pm.Model, model: Model) -> bool:
+    """Whether it still has the variables and the data that it was made with."""
+    fresh = generative_model(model)
+    return set(built.named_vars) == set(fresh.named_vars) and all(
+        np.array_equal(built[data.name].get_value(), data.get_value()) for data in fresh.data_vars
+    )
 
 
 def _dims(coords: Coords) -> tuple[str, ...]:

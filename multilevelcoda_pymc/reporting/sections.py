@@ -12,6 +12,7 @@ from multilevelcoda_pymc.data import describe
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.fitting.summary import divergences
 from multilevelcoda_pymc.plots.checks import plot_ppc
 from multilevelcoda_pymc.plots.style import MAX_PANELS
 from multilevelcoda_pymc.prediction.grids import once_per_cluster
@@ -117,7 +118,7 @@ def model(m: Fit) -> Items:
 
 def checks(m: Fit, labels: Labels) -> Items:
     summary = m.summary()
-    diverged = int(m.idata["sample_stats"]["diverging"].sum())
+    diverged = divergences(m.idata["sample_stats"].to_dataset())
     problems = m.problems()
     verdict = "Some checks failed." if problems else "All checks passed."
     yield (

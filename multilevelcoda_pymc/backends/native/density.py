@@ -67,6 +67,11 @@ class Density:
             for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)
         }
 
+    def has_value_at(self, position: Array) -> bool:
+        """Whether the log-density is finite, whatever its gradient is."""
+        program = Program(lambda x: (self._log_density(x), np.zeros(1)), self.size)
+        return bool(np.isfinite(program(position)[0]))
+
     def log_densities(self, positions: Array) -> Array:
         program = self.program()
         spans = blocks(len(positions), self.size + len(self.model.rows))

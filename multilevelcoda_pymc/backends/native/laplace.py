@@ -3,6 +3,8 @@
 Only the sampler's speed depends on this: each step is an exact change of variables.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.optimize import minimize
 
@@ -12,6 +14,7 @@ from multilevelcoda_pymc.backends.native.density import Density, effects_of, sam
 from multilevelcoda_pymc.backends.native.marginal import noise_factor
 from multilevelcoda_pymc.backends.native.rows import RowLikelihood
 from multilevelcoda_pymc.backends.native.space import spread_multiple
+from multilevelcoda_pymc.backends.protocol import UnavailableError
 from multilevelcoda_pymc.errors import SamplingError
 from multilevelcoda_pymc.model.encoded import EncodedPredictor
 from multilevelcoda_pymc.model.variables import family_parameters
@@ -32,6 +35,8 @@ def standardise(density: Density) -> None:
     position = np.zeros(density.size)
     density.matrix /= np.sqrt(density.model.encoded[0].weights.sum())
     if not np.isfinite(density.program()(position)[0]):
+        if density.has_value_at(position):
+            raise UnavailableError("it finds no gradient for this model at its starting values")
         raise SamplingError(
             "The model gives the data zero probability at its starting values. Check that the "
             "priors allow plausible values, and that the link suits the family."
@@ -51,8 +56,29 @@ def standardise(density: Density) -> None:
     _whiten(density)
 
 
-def _mode(density: Density) -> Array:
+def _averaged(density: Density) -> Callable[[Array], tuple[float, Array]]:
+    """The log-density and its gradient, with the sampled effects one SD to either side.
+
+    At their mode, effects can fit small groups exactly, and a residual scale would go to zero.
+    """
     function = density.program()
+    equations = density.model.design.equations
+    if not (density.conditioners and any(own.family.parameters for own in equations)):
+        return function
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], density.size)
+    signs[: len(density.shift)] = 0
+
+    def averaged(position: Array) -> tuple[float, Array]:
+        values, gradients = function.over(position + np.array([signs, -signs]))
+        # A link's range may end within one SD.
+        return (values.mean(), gradients.mean(0)) if is_defined else function(position)
+
+    is_defined = np.isfinite(function.over(np.array([signs, -signs]))[0]).all()
+    return averaged
+
+
+def _mode(density: Density) -> Array:
+    function = _averaged(density)
     origin = np.zeros(density.size)
     baseline = function(origin)[0]
 
@@ -66,7 +92,7 @@ def _mode(density: Density) -> Array:
 
 
 def _whiten(density: Density) -> None:
-    function = density.program()
+    function = _averaged(density)
     free = np.flatnonzero(np.diag(density.matrix))  # The others are held where they are.
     position = np.zeros(density.size)
     slope = np.nan_to_num(function(position)[1][free], posinf=0, neginf=0)

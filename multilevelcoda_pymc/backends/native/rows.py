@@ -64,6 +64,7 @@ class RowLikelihood:
         family = equation.family
         # Only a link that can leave the parameter's range, or a user's family, needs PyMC's checks.
         self._is_checked = equation.link.name != family.links[0] or not is_built_in(family)
+        self._has_blocks = is_built_in(family)  # A user's graph may depend on the number of rows.
         kinds = row_kinds(encoded.outcome)
         self._pools = bool(family.log_constant) and len(equation.predictors) == len(kinds) == 1
         self._rows = [rows for kind in kinds for rows in self._prepared(kind)]
@@ -81,7 +82,9 @@ class RowLikelihood:
                     [c.eta(*e) for c, e in zip(columns, effects, strict=True)], shaped
                 )
 
-            total = total + summed_by_block(tape, len(rows.positions), block)
+            total = total + (
+                summed_by_block(tape, len(rows.positions), block) if self._has_blocks else block()
+            )
         if self._pools:
             total = total + self._distinct.total([np.zeros((1, 1))], shaped)
         return total
@@ -141,7 +144,7 @@ class RowLikelihood:
         )
         found = []
         for own in (np.flatnonzero(chosen) for chosen in (is_zero, ~is_zero) if chosen.any()):
-            padding = prod(blocking(len(own))) - len(own)
+            padding = prod(blocking(len(own))) - len(own) if self._has_blocks else 0
             padded = np.pad(own, (0, padding), mode="edge")
             weights = np.pad(encoded.weights[kind.rows[own]], (0, padding))
             found.append(
