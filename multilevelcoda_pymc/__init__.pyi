@@ -6,6 +6,7 @@ from .comparison.cross_validation import kfold as kfold
 from .comparison.cross_validation import loo as loo
 from .comparison.sgb import goodness_of_fit as goodness_of_fit
 from .comparison.sgb import impute_parts as impute_parts
+from .data.change import change as change
 from .data.complr import complr as complr
 from .data.composition import Composition as Composition
 from .data.impute import impute as impute
@@ -13,6 +14,7 @@ from .data.patterns import zero_patterns as zero_patterns
 from .data.repeated import center as center
 from .data.repeated import lag as lag
 from .effects.marginal_means import marginal_means as marginal_means
+from .effects.mediation import mediation as mediation
 from .effects.optimum import optimal_composition as optimal_composition
 from .effects.pivots import pivot_coord as pivot_coord
 from .effects.share_effects import share_effects as share_effects

@@ -125,3 +125,14 @@ def triangular_factor(x: Array, weights: Array) -> Array:
         piece = (x[:, rows] * np.sqrt(weights[rows])).T
         factor = np.linalg.qr(np.vstack([factor, piece]), mode="r")
     return factor
+
+
+def mean_reliability(values: Array, codes: Array) -> Array:
+    """Of each group's mean of (columns, rows) values, by analysis of variance."""
+    sizes = np.bincount(codes)
+    means = group_sums(values, codes, len(sizes)) / sizes
+    within = ((values - means[:, codes]) ** 2).sum() / max(len(codes) - len(sizes), 1)
+    if within <= 1e-20 * (means**2).mean() or np.ptp(values) < 1e-12:
+        return np.ones(len(sizes))
+    between = max(means.var(1).sum() - within * np.mean(1 / sizes), 0)
+    return between / (between + within / sizes)

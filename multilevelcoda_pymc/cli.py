@@ -55,6 +55,12 @@ def analyze(
     idvar: Annotated[
         str, Option("--id", help="The cluster column, or several, outermost first.")
     ] = "",
+    time: Annotated[
+        str | None, Option(help="The column of dates, for ar and lag and their check.")
+    ] = None,
+    center: Annotated[
+        str, Option(help="A cluster's mean: arithmetic, geometric or latent.")
+    ] = "arithmetic",
     delta: Annotated[float | None, Option(help="The amount to move, in the total's units.")] = None,
     out: Annotated[Path, Option(help="The report to write.")] = Path("report.html"),
     total: Annotated[
@@ -63,7 +69,9 @@ def analyze(
     rescale: Annotated[
         bool, Option("--rescale", help="Close rows to the total, though most are far from it.")
     ] = False,
-    family: Annotated[str, Option(help="Such as bernoulli or poisson.")] = "gaussian",
+    family: Annotated[
+        str, Option(help="Such as bernoulli; with commas, one for each outcome.")
+    ] = "gaussian",
     link: Annotated[str | None, Option(help="If not the family's default.")] = None,
     weights: Annotated[str | None, Option(help="The column of survey weights.")] = None,
     strata: Annotated[str | None, Option(help="The column of a survey's strata.")] = None,
@@ -101,8 +109,9 @@ def analyze(
     from multilevelcoda_pymc.reporting.preparation import Closure, prepared
 
     matplotlib.use("Agg")
-    names, ids = (
-        [name.strip() for name in text.split(",") if name.strip()] for text in (parts, idvar)
+    names, ids, families = (
+        [name.strip() for name in text.split(",") if name.strip()]
+        for text in (parts, idvar, family)
     )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
@@ -110,13 +119,13 @@ def analyze(
             check_outputs(file, [out, *filter(None, [save])])
             reading = {"sheet": sheet, "decimal": decimal, "encoding": encoding}
             selection = Selection.of(weights, None, strata, psu, subset)
-            closure = Closure(total, rescale, impute.value, detection_limit, rounded)
-            comp = prepared(file, names, ids, formula, selection, closure, reading)
+            closure = Closure(total, rescale, impute.value, detection_limit, rounded, center)
+            comp = prepared(file, names, ids, time, formula, families, selection, closure, reading)
             m = mc.fit(
                 formula,
                 comp,
-                family,
-                link,
+                families,
+                [name.strip() or None for name in (link or "").split(",")],
                 random_seed=seed,
                 weights=weights,
                 strata=strata,
@@ -140,7 +149,7 @@ def analyze(
 def _as_options(message: str) -> str:
     """The library's remedies, as they are typed on the command line."""
     message = re.sub(r",? (rescale|rounded)=True", r" --\1", message)
-    return re.sub(r"\b(total|psu|strata|family|subset)=(?!~)", r"--\1 ", message)
+    return re.sub(r"\b(total|psu|strata|family|subset|center)=(?!~)", r"--\1 ", message)
 
 
 def _without_rows(message: str) -> str:

@@ -85,3 +85,28 @@ def assert_recovers(m, truth):
 def slope(function, point, step=1e-6):
     shifts = step * np.eye(len(point))
     return np.array([function(point + s) - function(point - s) for s in shifts]) / (2 * step)
+
+
+PEOPLE = {"mean": {"a": 700, "b": 500, "c": 240}, "between": 0.1, "within": 0.1}
+ABC = ["a", "b", "c"]
+
+
+def autoregression(rng, times, persistence):
+    """A stationary series of unit variance, from its dense covariance."""
+    gaps = np.abs(np.subtract.outer(times, times))
+    return np.linalg.cholesky(persistence**gaps) @ rng.normal(size=len(times))
+
+
+def lifesnaps():
+    days = shared_csv("data/lifesnaps_daily.csv").dropna(subset="resting_hr")
+    return days[(days[WEARABLE_PARTS] > 0).all(axis=1)]
+
+
+def assert_matches_study(m, name, loose=()):
+    """To the tolerances of the reference studies, which are wider for the `loose` parameters."""
+    table = shared_csv(f"reference/studies/{name}.csv").set_axis(
+        ["parameter", "mean", "sd"], axis=1
+    )
+    is_loose = table["parameter"].str.startswith(loose)
+    assert_agrees(m.summary(), table[is_loose], "parameter", 0.5, 0.25)
+    assert_agrees(m.summary(), table[~is_loose], "parameter", 0.3, 0.15)

@@ -1,5 +1,7 @@
 """The native log-densities, against dense formulas and against the generative PyMC model."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytensor
@@ -8,25 +10,13 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.backends.choice import sample
 from multilevelcoda_pymc.backends.native import recovery
 from multilevelcoda_pymc.backends.native.density import Density
 from multilevelcoda_pymc.backends.native.laplace import standardise
 from multilevelcoda_pymc.backends.native.marginal import marginal_log_likelihood
 from multilevelcoda_pymc.backends.native.statistics import sufficient_statistics
-from multilevelcoda_pymc.backends.protocol import Options, Settings
-from multilevelcoda_pymc.columns.response import Response
-from multilevelcoda_pymc.columns.typed import typed_frame
-from multilevelcoda_pymc.families.links import LINKS
-from multilevelcoda_pymc.families.registry import find_family
-from multilevelcoda_pymc.formula.algebra import expand
-from multilevelcoda_pymc.formula.syntax import parse
-from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.generative import generative_model
-from multilevelcoda_pymc.model.learning import learn_equation, learner_for
-from multilevelcoda_pymc.model.model import Model, Specification
 from multilevelcoda_pymc.model.variables import posterior_dataset
-from multilevelcoda_pymc.progress import progress
 from tests.internals import specified
 from tests.support import draws_of, short_fit, slope
 
@@ -172,20 +162,21 @@ def assert_same_density(model, seed=0):
     )
     volume = np.linalg.slogdet((up - down) / 2e-4)[1] - np.log(np.diag(density.matrix)).sum()
 
-    logp = generative.compile_logp(mode="FAST_COMPILE")
+    logp = generative.compile_logp(mode=pytensor.compile.Mode("py", None))
     point = {generative.rvs_to_values[rv].name: x for rv, x in zip(sampled, images[0], strict=True)}
     left_out = [block for block in model.blocks if block.term.variable not in draws]
     if not left_out:
         assert value == pytest.approx(logp(point) + volume, abs=1e-4), model.design.formula
         return
-    (block,) = left_out
-    name = generative.rvs_to_values[generative[block.term.variable]].name
+    names = [generative.rvs_to_values[generative[block.term.variable]].name for block in left_out]
+    ends = np.cumsum([block.term.size * block.levels for block in left_out])
 
     def at(z):
-        return logp(point | {name: z.reshape(-1, block.levels)})
+        pieces = zip(names, np.split(z, ends[:-1]), left_out, strict=True)
+        return logp(point | {name: own.reshape(-1, block.levels) for name, own, block in pieces})
 
     # It is a quadratic in those effects, so its integral follows from its differences.
-    axes = np.eye(block.term.size * block.levels)
+    axes = np.eye(ends[-1])
     centre = at(0 * axes[0])
     singles = np.array([at(a) for a in axes]) - centre
     precision = (
@@ -218,30 +209,54 @@ def test_the_same_with_learned_scales_survey_weights_and_gaps():
     assert_same_density(specified("ilr ~ age", comp, family="sgb"))
 
 
-def test_several_equations_are_one_model():
-    formulas = {
-        "y": ("y ~ x + (1|g)", "gaussian"),
-        "count": ("count ~ w + (1|h)", "negativebinomial"),
-    }
-    rows = typed_frame(DATA, ["y", "count", "x", "w"], ["g", "h"], ())
-    learner = learner_for(rows, DATA, ())
-    equations = []
-    for name, (formula, family) in formulas.items():
-        ((left, right),) = parse(formula)
-        record = find_family(family)
-        arguments = {"mu": expand(right)}, record, LINKS[record.links[0]], rows, learner, name
-        equations.append(learn_equation(Response(name, (left,)), *arguments))
-    model = Model(Specification(Design("", tuple(equations)), {}), rows).given({})
-    assert [rv.name for rv in generative_model(model).observed_RVs] == ["y_y", "count_y"]
+def diary(center):
+    """With gaps, shuffled rows, and outcomes that are missing on different days."""
+    rng = np.random.default_rng(0)
+    frame = study(rng, 36).data.drop(columns=["ilr1", "ilr2"])
+    frame["g"] = np.arange(36) % 4
+    frame["site"] = frame["g"] // 2
+    frame["day"] = (rng.choice([1, 1, 1, 2], (9, 4)).cumsum(0)).ravel()
+    frame["clock"] = 2.5 * frame["day"] + rng.random(36)
+    frame["trait"] = np.array([50, 41, 63, 58])[frame["g"]]
+    frame["other"] = frame["other"].mask(rng.random(36) < 0.2)
+    ids = ["site", "g"] if center == "nested" else "g"
+    center = "latent" if center == "nested" else center
+    return mc.complr(
+        frame.sample(frac=1, random_state=0), list("abc"), ids, center=center, time="day"
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "center"),
+    [
+        ("real ~ age + ar() + (1 + age|g)", "gaussian", "arithmetic"),
+        ("time ~ s(age, k=4) + ar(clock) + (0|g)", "lognormal", "arithmetic"),
+        ("ilr ~ age + ar() + (1|g)", "gaussian", "arithmetic"),
+        ("real ~ age + ar() + (1|g) + (1|h); sigma ~ bmi", "gaussian", "arithmetic"),
+        ("count ~ age + ar(clock) + (1|g)", "zero_inflated_poisson", "arithmetic"),
+        ("ilr ~ ar() + (1|g)", "dirichlet", "arithmetic"),
+        ("other ~ bilr + wilr + trait + age + (1|g)", "gaussian", "latent"),
+        ("died ~ bilr + wilr * age + (1 + wilr1|g)", "bernoulli", "latent"),
+        ("other ~ bilr_g + wilr + ar() + (1|site/g)", "gaussian", "nested"),
+        ("other ~ lag(other) + wilr + lag(age) + trait + (1 + lag(other)|g)", "gaussian", "latent"),
+        ("ilr ~ trait + (1|p|g); other ~ wilr + (1|p|g)", "gaussian", "arithmetic"),
+        (
+            "ilr ~ lag(ilr) + lag(real) + (1|p|g); real ~ lag(real) + wilr + (1|p|g)",
+            "gaussian",
+            "arithmetic",
+        ),
+        (
+            "other ~ age + (1 + age|p|g); count ~ other + (1|p|g); level ~ ar() + (1|h)",
+            ["gaussian", "negativebinomial", "cumulative"],
+            "arithmetic",
+        ),
+        ("spent ~ age + (1|p|g); psi ~ (1|p|g)", "hurdle_lognormal", "arithmetic"),
+    ],
+)
+def test_the_same_for_series_latent_means_and_joint_models(formula, family, center):
+    with warnings.catch_warnings(action="ignore", category=mc.DataWarning):
+        model = specified(formula, diary(center), family=family)
     assert_same_density(model)
-    with progress(False) as shown:
-        joint = sample(model, Settings(1000, None, 2, 0), Options(shown)).posterior["beta"]
-    for name, (formula, family) in formulas.items():
-        alone = short_fit(formula, DATA, family, draws=1000).summary()[:2]
-        own = joint.sel(coefficient=[f"{name}~{label}" for label in alone.index])
-        assert (
-            abs(own.mean(["chain", "draw"]).to_numpy() - alone["mean"]) < 0.15 * alone["sd"]
-        ).all()
 
 
 def test_recovered_effects_follow_their_conditional_posterior():

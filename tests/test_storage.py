@@ -123,7 +123,7 @@ def test_every_kind_of_saved_fit_comes_back_the_same(folder, name, tmp_path):
                     values, expected[f"{name}/{key}"], rtol=1e-7, atol=1e-9, err_msg=key
                 )
     assert "beta" in mc.log_prior(again)["log_prior"]
-    assert len(again.pymc_model.observed_RVs) == 1
+    assert len(again.pymc_model.observed_RVs) == len(again.idata["observed_data"])
 
 
 def test_a_format_1_intercept_keeps_its_prior_at_the_means():

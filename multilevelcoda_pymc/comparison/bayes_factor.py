@@ -55,6 +55,16 @@ def bayes_factor(
     )
     if any(m.design.is_sampled for m in (m1, m0)):
         raise Error("A survey design gives no true likelihood, so no Bayes factor. Use mc.compare.")
+    if (
+        len(
+            {
+                tuple(e.response.name for e in m.model.design.equations if e.is_implied)
+                for m in (m1, m0)
+            }
+        )
+        > 1
+    ):
+        raise Error("Latent means model the parts too, so both models need them. Use mc.compare.")
     common = _common_defaults(m1, m0)
     rng = generator(random_seed)
     (first, error1), (second, error0) = (
@@ -76,7 +86,8 @@ def _common_defaults(m1: Fit, m0: Fit) -> dict[str, PriorSpec]:
         [name for name in m.spec.priors if name not in {*m.spec.own_priors, *learned}]
         for m in (m1, m0)
     ]
-    alike = len({(m.equation.link.name, m.equation.family.models_logs) for m in (m1, m0)}) == 1
+    scales = [[(e.link.name, e.family.models_logs) for e in m.design.equations] for m in (m1, m0)]
+    alike = scales[0] == scales[1]
     common = [name for name in defaults[0] if alike and name in defaults[1]]
     if tested := [name for names in defaults for name in names if name not in common]:
         raise Error(

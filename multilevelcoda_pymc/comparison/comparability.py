@@ -9,11 +9,32 @@ import pandas as pd
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.surface import checked_fit
+from multilevelcoda_pymc.terms.first_rows import FirstRows
+from multilevelcoda_pymc.terms.series import Autoregression
 
 
 def outcome_signature(m: Fit) -> list[float]:
     """A few numbers that agree only for likelihoods of the same data, on the same measure."""
-    response = checked_fit(m).equation.response
+    return np.sum([_signature(own) for own in checked_fit(m).outcomes], axis=0).tolist()
+
+
+def check_same_task(fits: Sequence[Fit], by_cluster: bool) -> None:
+    equations = [equation for m in fits for equation in m.design.equations]
+    kinds = [any(own.has(kind) for own in equations) for kind in (Autoregression, FirstRows)]
+    if (
+        all(kinds)
+        and not by_cluster
+        and not all(any(e.has(FirstRows) for e in m.design.equations) for m in fits)
+    ):
+        raise Error(
+            "With ar, a row is predicted from the days on both sides, and with a lagged outcome "
+            "only from the day before, so their scores cannot be compared. Compare each with a "
+            "model that has neither."
+        )
+
+
+def _signature(m: Fit) -> list[float]:
+    response = m.equation.response
     outcome = m.encoded.outcome
     y = outcome.y[np.argsort([str(node) for node in response.values])]
     if response.composition:

@@ -17,6 +17,7 @@ from multilevelcoda_pymc.arrays import Array, Seed, generator, group_sums, new_s
 from multilevelcoda_pymc.backends.protocol import Settings
 from multilevelcoda_pymc.comparison.comparability import (
     check_comparable,
+    check_same_task,
     outcome_signature,
     single_fit,
 )
@@ -27,7 +28,6 @@ from multilevelcoda_pymc.fitting.sampling import sample_posterior
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.prediction.cluster_likelihood import cluster_log_likelihood
 from multilevelcoda_pymc.prediction.pointwise import pointwise
-from multilevelcoda_pymc.prediction.surface import surface_of
 from multilevelcoda_pymc.progress import progress
 from multilevelcoda_pymc.workers import Executor, distributed
 
@@ -41,17 +41,17 @@ def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
     column or "cluster", a whole cluster is left out and its effects are integrated over, which
     asks about a new person.
     """
-    surface = surface_of(single_fit(m))
-    ids = _cluster_ids(m, by)
+    ids = _cluster_ids(single_fit(m), by)
     labels = clusters(m.data, ids).categories if ids else pd.RangeIndex(len(m.data))
-    efficiency = float(np.nanmean(m.summary()["ess_bulk"])) / surface.count
-    if surface.count < 100:
-        raise Error(f"LOO needs at least 100 draws, not {surface.count}. Refit with more.")
+    count = m.settings.chains * m.idata["posterior"].sizes["draw"]
+    efficiency = float(np.nanmean(m.summary()["ess_bulk"])) / count
+    if count < 100:
+        raise Error(f"LOO needs at least 100 draws, not {count}. Refit with more.")
     found = np.empty((3, len(labels)))
     for units, values in cluster_log_likelihood(m, ids) if ids else pointwise(m):
         found[:, units] = _smoothed(values.T, efficiency)
     elpd, k = (_labelled(values, labels, ids) for values in found[:2])
-    limit = min(1 - 1 / np.log10(surface.count), 0.7)
+    limit = min(1 - 1 / np.log10(count), 0.7)
     if unreliable := int((found[1] > limit).sum()):
         warn(
             f"{unreliable:,} of {len(labels):,} Pareto k values are above {limit:.2f}, so this LOO "
@@ -59,7 +59,7 @@ def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
             ConvergenceWarning,
         )
     return ELPDDataLOO(
-        **_totals(m, elpd, found[2], surface.count),
+        **_totals(m, elpd, found[2], count),
         warning=bool(unreliable),
         good_k=limit,
         pareto_k=k,
@@ -90,13 +90,19 @@ def kfold(
     held_out = np.empty(rows)
     troubled = 0
     model = m.refittable("kfold")
-    tasks = [(model, replace(m.settings, seed=new_seed(rng)), folds == fold) for fold in range(k)]
+    everyone = np.full(len(model.rows), -1)
+    everyone[m.has_rows] = folds
+    names = [equation.name for equation in m.design.equations]
+    tasks = [
+        (model, names, replace(m.settings, seed=new_seed(rng)), everyone == fold)
+        for fold in range(k)
+    ]
     with progress(progressbar) as shown:
         shown.stage("Refitting", k)
         for done, (own, scores, problems) in enumerate(
             distributed(_score_fold, tasks, k, executor), 1
         ):
-            held_out[own] = scores
+            held_out[own[m.has_rows]] = scores
             troubled = troubled + bool(problems)
             shown.reached(done)
     if troubled:
@@ -104,11 +110,11 @@ def kfold(
             f"{troubled} of {k} refits failed a convergence check. Fit with more draws first.",
             ConvergenceWarning,
         )
-    surface = surface_of(m)
+    count = m.settings.chains * m.settings.draws
     in_sample = _predictive_density(pointwise(m), rows)
     labels = pd.RangeIndex(rows) if members is None else members.categories
     elpd, optimism = group_sums(np.array([held_out, in_sample - held_out]), units, len(labels))
-    totals = _totals(m, _labelled(elpd, labels, ids), optimism, surface.count)
+    totals = _totals(m, _labelled(elpd, labels, ids), optimism, count)
     return ELPDDataLOOKFold(**totals, good_k=None, warning=bool(troubled), n_folds=k)  # type: ignore[arg-type]
 
 
@@ -126,6 +132,7 @@ def compare(
         for name, m in models.items()
     }
     check_comparable({name: x for name, x in signatures.items() if x is not None})
+    check_same_task([m for m in models.values() if isinstance(m, Fit)], by is not None)
     scores = {name: m if isinstance(m, ELPDData) else loo(m, by) for name, m in models.items()}
     if len({score.n_data_points for score in scores.values()}) > 1:
         raise Error("These results score different rows or clusters. Compute them all alike.")
@@ -141,12 +148,15 @@ def compare(
 
 
 def _score_fold(
-    model: Model, settings: Settings, held_out: Array, cores: int | None
+    model: Model, names: list[str], settings: Settings, held_out: Array, cores: int | None
 ) -> tuple[Array, Array, list[str]]:
     refit = sample_posterior(model.restricted(~held_out), settings, cores, adjust=False)
-    weights = model.encoded[0].outcome.weights[held_out]
-    scored = pointwise(refit, model.rows[held_out], weights, settings.seed)
-    return held_out, _predictive_density(scored, len(weights)), refit.convergence_problems()
+    weights = model.encoded[0].outcome.weights[held_out] if len(model.encoded) == 1 else None
+    asked = (
+        refit if names[1:] else next(own for own in refit.outcomes if own.equation.name == names[0])
+    )
+    scored = pointwise(asked, model.rows[held_out], weights, settings.seed)
+    return held_out, _predictive_density(scored, held_out.sum()), refit.convergence_problems()
 
 
 def _cluster_ids(m: Fit, by: Names) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import Frame, as_pandas, clusters, column_names
+from multilevelcoda_pymc.data.occasions import occasions, refuse_repeats
 from multilevelcoda_pymc.data.parts import positive_parts
 from multilevelcoda_pymc.data.totals import (
     check_total,
@@ -40,6 +41,7 @@ def complr(
     transform: str = "ilr",
     center: str = "arithmetic",
     *,
+    time: str | None = None,
     missing: str = "error",
     rescale: bool = False,
 ) -> Composition:
@@ -62,7 +64,10 @@ def complr(
     transform
         "ilr", "alr" or "clr". The columns are named after it.
     center
-        A cluster's composition is the "arithmetic" or "geometric" mean of its closed rows.
+        A cluster's composition is the "arithmetic" or "geometric" mean of its closed rows. Or it is
+        "latent": an unknown of each model, for which the columns hold the geometric mean.
+    time
+        The column of dates or numbers that orders a cluster's rows, for `ar()` and `lag()`.
     missing
         "keep" lets rows with missing parts through, with missing coordinates.
     rescale
@@ -75,12 +80,16 @@ def complr(
     ['ilr1', 'bilr1', 'wilr1']
     """
     check_choice("transform", transform, TRANSFORMS)
-    check_choice("center", center, ("arithmetic", "geometric"))
+    check_choice("center", center, ("arithmetic", "geometric", "latent"))
     check_choice("missing", missing, ("error", "keep"))
     if sbp is not None and transform != "ilr":
         raise Error(f"A partition has no effect on transform={transform!r}. Drop one of the two.")
     frame = as_pandas(data)
     idvars = column_names(idvar, "idvar")
+    if center == "latent" and (not idvars or transform != "ilr"):
+        raise Error("Latent means need clusters and ilr coordinates. Pass idvar, and no transform.")
+    if time is not None:
+        refuse_repeats(frame, idvars, time, occasions(frame, time))
     named = _named(parts)
     totals = _each("total", total, named)
     partitions = _each("sbp", sbp, named)
@@ -107,7 +116,7 @@ def complr(
                 f"{whole:g} (from {np.nanmin(sums):.4g} to {np.nanmax(sums):.4g}).",
                 DataWarning,
             )
-        recipe = Coordinates(name, columns, whole, transform, signs, center, idvars)
+        recipe = Coordinates(name, columns, whole, transform, signs, center, idvars, time or "")
         added = recipe.split(recipe.forward(values), recipe.cluster_means(frame, values))
         frame = with_coordinates(frame, recipe, added)
         recipes.append(recipe)

@@ -81,7 +81,7 @@ class Composition:
     def summary(
         self, by: str | None = None, composition: str | None = None
     ) -> describe.Description:
-        """Counts, means, variation matrices, ICCs and the raw totals' spread, by group if asked."""
+        """Counts, means, variation, ICCs, the means' reliability and raw totals, by any group."""
         return describe.description(self.data, self.recipe(composition), by)
 
     def outliers(self, quantile: float = 0.975, composition: str | None = None) -> pd.DataFrame:

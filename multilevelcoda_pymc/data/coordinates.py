@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 from multilevelcoda_pymc.arrays import Array, group_sums
 from multilevelcoda_pymc.data.frames import clusters, numbers
@@ -22,6 +23,10 @@ class Coordinates(msgspec.Struct, frozen=True):
     sbp: tuple[tuple[int, ...], ...]
     center: str
     idvars: tuple[str, ...]
+    time: str = ""
+    # For `lag(…)` in a formula: the level that lag(ilr) stands for.
+    lag_means: str = ""
+    base: str = ""  # for a change, the name of the composition that it starts from
 
     @property
     def prefix(self) -> str:
@@ -47,7 +52,11 @@ class Coordinates(msgspec.Struct, frozen=True):
         """'bilr' for a level's coordinates, or 'bilr2' for one of them."""
         letter = "" if level == "aggregate" else level[0]
         suffix = level.removeprefix("between") if letter == "b" else ""
-        return f"{self.prefix}{letter}{self.transform}{number}{suffix}"
+        if not self.lag_means:
+            return f"{self.prefix}{letter}{self.transform}{number}{suffix}"
+        if self.lag_means == "within":
+            letter = {"within": "", "aggregate": "whole_"}.get(level, letter)
+        return f"lag({self.name.removesuffix('lag')}{letter}{self.transform}{number}{suffix})"
 
     def columns(self, level: str) -> tuple[str, ...]:
         count = len(self.parts) - (self.transform != "clr")
@@ -70,7 +79,12 @@ class Coordinates(msgspec.Struct, frozen=True):
         """Whether this is `other` on an earlier or later day, with the same cluster means."""
         suffix = self.name.removeprefix(other.prefix)
         shifted = tuple(f"{part}_{suffix}" for part in other.parts)
-        return bool(re.fullmatch(r"(lag|lead)\d+", suffix)) and self.parts == shifted
+        return bool(re.fullmatch(r"(lag|lead)\d*", suffix)) and self.parts == shifted
+
+    def shifted(self, suffix: str) -> "Coordinates":
+        """The same parts on another day, such as 'lag1'."""
+        parts = tuple(f"{part}_{suffix}" for part in self.parts)
+        return replace(self, name=f"{self.prefix}{suffix}", parts=parts)
 
     def forward(self, parts: Array) -> Array:
         return np.log(parts) @ self.contrasts
@@ -81,6 +95,10 @@ class Coordinates(msgspec.Struct, frozen=True):
     def read(self, frame: pd.DataFrame, level: str) -> Array:
         """A level's coordinates, (rows, coordinates)."""
         return frame[list(self.columns(level))].to_numpy(dtype=float)
+
+    def read_means(self, frame: pd.DataFrame) -> list[Array]:
+        """For each id column, the mean coordinates that the frame's columns add up to."""
+        return list(np.cumsum([self.read(frame, level) for level in self.levels[:-1]], axis=0))
 
     def cluster_means(
         self, frame: pd.DataFrame, parts: Array, depths: int | None = None

@@ -14,6 +14,7 @@ from multilevelcoda_pymc.data.totals import rows_off_total
 from multilevelcoda_pymc.errors import DataError
 
 MAX_GROUPS = 200
+RELIABILITY = "Reliability: the share of the observed means' variance that is not noise"
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,6 +25,7 @@ class Description:
     mean: pd.DataFrame
     variation: pd.DataFrame
     icc: pd.DataFrame
+    reliability: pd.DataFrame
     totals: pd.DataFrame
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -32,6 +34,7 @@ class Description:
             "Compositional means": self.mean,
             "Variation: the variance of each log-ratio": self.variation,
             "ICC: each level's share of the variance": self.icc,
+            RELIABILITY: self.reliability,
             "Raw totals": self.totals,
         }
         return {title: table for title, table in titled.items() if table.size}
@@ -136,6 +139,18 @@ def intraclass_correlations(rows: pd.DataFrame, recipe: Coordinates) -> pd.DataF
     return table / table.sum()
 
 
+def reliability(rows: pd.DataFrame, recipe: Coordinates) -> pd.DataFrame:
+    """Of each between level's means. Noise comes from the few rows and inner clusters in one."""
+    shares = intraclass_correlations(rows, recipe)
+    codes = [clusters(rows, recipe.idvars[: k + 1]).codes for k in range(len(recipe.idvars))]
+    sizes = [*(np.bincount(own)[own] for own in codes), np.ones(len(rows))]
+    table = shares[:-1].copy()
+    for depth, own in enumerate(codes):
+        noise = [np.bincount(own, inner / sizes[depth] ** 2).mean() for inner in sizes[depth:]]
+        table.iloc[depth] /= noise @ shares.to_numpy()[depth:]
+    return table
+
+
 def description(frame: pd.DataFrame, recipe: Coordinates, by: str | None) -> Description:
     groups = {group: _tables(rows, recipe) for group, rows in row_groups(frame, recipe, by)}
     if by is None:
@@ -165,6 +180,7 @@ def _tables(rows: pd.DataFrame, recipe: Coordinates) -> list[pd.DataFrame]:
         pd.DataFrame(means).T.rename_axis(index="level", columns=None),
         pd.concat({level: variation(rows, recipe, level) for level in levels}, names=["level"]),
         intraclass_correlations(rows, recipe) if recipe.idvars else pd.DataFrame(),
+        reliability(rows, recipe) if recipe.idvars else pd.DataFrame(),
         totals.describe()
         .drop("count")
         .to_frame()

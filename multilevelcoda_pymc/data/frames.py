@@ -177,3 +177,12 @@ def cluster_ids(
         if all(is_constant_within(other, own) for other in codes.values()):
             return ids
     return ()
+
+
+def stacked_frames(first: pd.DataFrame, second: pd.DataFrame, ids: Sequence[str]) -> pd.DataFrame:
+    """Two typed frames as one. If the second lacks an id, each of its rows gets its own."""
+    alone = pd.Categorical([f"(row {k})" for k in range(len(second))])
+    second = second.assign(**{name: alone for name in ids if name not in second})
+    whole = pd.concat([first, second], ignore_index=True)
+    mixed = [name for name, values in whole.items() if values.dtype not in ("float64", "category")]
+    return whole.assign(**{name: labelled(whole[name]) for name in mixed})

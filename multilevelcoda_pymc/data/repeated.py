@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from msgspec.structs import replace
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.complr import with_coordinates
@@ -17,9 +16,14 @@ from multilevelcoda_pymc.data.frames import (
     clusters,
     column,
     column_names,
-    label,
     numbers,
-    refuse_rows,
+)
+from multilevelcoda_pymc.data.occasions import (
+    occasions,
+    refuse_no_pairs,
+    refuse_repeats,
+    series_codes,
+    shifted_rows,
 )
 from multilevelcoda_pymc.errors import DataError, Error, check_count, listing
 
@@ -27,7 +31,7 @@ from multilevelcoda_pymc.errors import DataError, Error, check_count, listing
 def lag(
     data: Composition | Frame,
     columns: str | Sequence[str],
-    time: str,
+    time: str | None = None,
     idvar: str | Sequence[str] | None = None,
     periods: int | Sequence[int] = 1,
 ) -> Composition | pd.DataFrame:
@@ -36,49 +40,39 @@ def lag(
     `time` holds dates, where a period is a calendar day, or whole numbers. A skipped day gives a
     missing value. Negative periods look ahead, as `x_lead1`.
 
-    Given a `Composition`, it returns one. `idvar` then defaults to its own, and lagging "ilr" or
-    "wilr" adds the earlier day as a composition named "lag1", with `lag1_ilr` and `lag1_wilr`.
+    Given a `Composition`, it returns one. `idvar` and `time` then default to its own, and lagging
+    "ilr" or "wilr" adds the earlier day as a composition named "lag1", with `lag1_wilr`.
+
+    For an outcome's own previous value, write `lag(y)` in the formula instead.
     """
     frame, recipes, ids = _unpacked(data, idvar)
     names = column_names(columns, "columns")
-    moments = _moments(frame, time)
-    codes = clusters(frame, ids).codes if ids else np.zeros(len(frame), int)
-    index = pd.MultiIndex.from_arrays([codes, moments])
-    problem = f"{time!r} repeats" + (f" within {listing(ids)}" if ids else "")
-    refuse_rows(
-        frame,
-        index.duplicated(keep=False),
-        problem,
-        "Keep one row per time, and pass idvar if there are several people.",
-    )
+    time = time or (recipes[0].time if recipes else "")
+    if not time:
+        raise Error("lag needs the column of times. Pass time=, here or to complr.")
+    times = occasions(frame, time, whole=True)
+    refuse_repeats(frame, ids, time, times)
+    codes = series_codes(frame, ids)
     wanted = [recipe for recipe in recipes if set(names) & set(recipe.keywords())]
     plain = [name for name in names if not any(name in recipe.keywords() for recipe in wanted)]
     for period in periods if np.iterable(periods) else [periods]:
         check_count("periods", period, -(10**6), 10**6)
         if period == 0:
             raise Error("periods cannot be 0. Use 1 for the day before, or -1 for the day after.")
-        source = index.get_indexer(pd.MultiIndex.from_arrays([codes, moments - period]))
-        if (source < 0).all():
-            raise DataError(
-                f"No two rows are {period} apart in {time!r}. A period is one day or one unit, so "
-                "weekly dates need periods=7."
-            )
+        source = shifted_rows(codes, times, period)
+        refuse_no_pairs(source, time, period)
         suffix = f"lag{period}" if period > 0 else f"lead{-period}"
         moved = dict.fromkeys([*plain, *(part for recipe in wanted for part in recipe.parts)])
         frame = _extended(
             frame, {f"{name}_{suffix}": _taken(column(frame, name), source) for name in moved}
         )
         for recipe in wanted:
-            earlier = replace(
-                recipe,
-                name=f"{recipe.prefix}{suffix}",
-                parts=tuple(f"{p}_{suffix}" for p in recipe.parts),
-            )
+            earlier = recipe.shifted(suffix)
             aggregate = np.where(
                 source[:, None] >= 0, recipe.read(frame, "aggregate")[source], np.nan
             )
-            means = np.cumsum([recipe.read(frame, level) for level in recipe.levels[:-1]], axis=0)
-            frame = with_coordinates(frame, earlier, earlier.split(aggregate, list(means)))
+            added = earlier.split(aggregate, recipe.read_means(frame))
+            frame = with_coordinates(frame, earlier, added)
             recipes = (*recipes, earlier)
     return Composition(frame, recipes) if recipes else frame
 
@@ -127,43 +121,3 @@ def _extended(frame: pd.DataFrame, added: Mapping[str, object]) -> pd.DataFrame:
 
 def _taken(values: pd.Series, source: Array) -> pd.api.extensions.ExtensionArray:
     return values.reset_index(drop=True).reindex(source).array
-
-
-def _moments(frame: pd.DataFrame, time: str) -> Array:
-    """Whole numbers that are one apart for consecutive periods."""
-    values = column(frame, time)
-    refuse_rows(frame, values.isna().to_numpy(), f"{time!r} is missing", "Remove those rows.")
-    if values.dtype == "category":
-        values = values.astype(values.cat.categories.dtype)
-    if isinstance(values.dtype, pd.PeriodDtype):
-        return values.astype("int64").to_numpy()
-    if values.dtype.kind == "m":
-        return values.dt.days.to_numpy()
-    if values.dtype.kind in "iuf" and not values.between(19000101, 21001231).all():  # Not 20240131.
-        counts = values.to_numpy(dtype=float)
-        refuse_rows(
-            frame,
-            counts % 1 != 0,
-            f"{time!r} is not a whole number",
-            "Give a day or wave number, or a date.",
-        )
-        return counts.astype(np.int64)
-    if values.dtype.kind != "M":
-        values = values.map(label)
-        # Only year-month-day is read, because 01/02/2024 could be either of two days.
-        values = pd.to_datetime(
-            values.astype(str).str.strip().str.split(r"[T ]").str[0],
-            format="ISO8601",
-            errors="coerce",
-        )
-        remedy = f"Convert it with pandas.to_datetime(data[{time!r}], format=...)."
-        refuse_rows(
-            frame, values.isna().to_numpy(), f"{time!r} is not a year-month-day date", remedy
-        )
-    return (
-        pd.DatetimeIndex(values)
-        .tz_localize(None)
-        .to_numpy()
-        .astype("datetime64[D]")
-        .astype(np.int64)
-    )

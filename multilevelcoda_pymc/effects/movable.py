@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.data.change import BASE, CHANGE
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import Names, column_names
 from multilevelcoda_pymc.errors import Error, listing, nearest
@@ -35,6 +36,7 @@ class Movable:
     units: Mapping[str, float] = field(default_factory=dict)
     # The same parts on other days. Their cluster means are this composition's.
     shifted: tuple[Coordinates, ...] = ()
+    base: Coordinates | None = None  # for a change, whose amounts are those that it leads to
 
     def chosen_levels(self, level: Names) -> tuple[str, ...]:
         """The levels asked for. "between" means all the nested between levels."""
@@ -65,10 +67,20 @@ class Movable:
         """The reference compositions, (rows, parts)."""
         names = self.recipe.columns("aggregate") if self.recipe else self.parts
         values = np.stack([rows.columns[name] for name in names], axis=-1)
+        if self.base:
+            values = values + self._base_coordinates(rows)
         return self.recipe.inverse(values) if self.recipe else values
+
+    def _base_coordinates(self, rows: Grid) -> Array:
+        assert self.base is not None
+        return np.stack([rows.columns[name] for name in self.base.columns("aggregate")], axis=-1)
 
     def placed(self, grid: Grid, amounts: Array) -> Grid:
         """The grid with everyone at one composition."""
+        if self.base:
+            raise Error(
+                "A change starts from the sample's own baselines. Leave out ref=, or use by=."
+            )
         columns: dict[str, Array] = {
             part: amounts[self.parts.index(part)] * unit for part, unit in self.units.items()
         }
@@ -141,14 +153,19 @@ def all_movables(surface: Surface) -> list[Movable]:
     found = [
         Movable(
             recipe.name,
-            recipe.parts,
+            _part_names(recipe),
             recipe.total,
             _levels(recipe, surface.variables),
             recipe,
             _units(recipe, surface),
             _other_days(recipe, surface),
+            next(
+                (own for own in surface.compositions if recipe.base and own.name == recipe.base),
+                None,
+            ),
         )
         for recipe in used_compositions(surface)
+        if _levels(recipe, surface.variables)
     ]
     for term in surface.shares:
         parts = tuple(node.text for node in term.inputs)
@@ -169,13 +186,21 @@ def movable(surface: Surface, composition: str | None) -> Movable:
             "compositional outcome, use marginal_means."
         )
     names = [option.name or "ilr" for option in found]
-    if composition is None and len(found) > 1 and found[0].name:  # An unnamed one is the main one.
+    # An unnamed one is the main one, and so is a change.
+    if composition is None and len(found) > 1 and found[0].name and not found[0].base:
         raise Error(
             f"The model has several compositions. Pass composition= one of {listing(names)}."
         )
     if composition is not None and composition not in names:
         raise Error(f"The model has no composition {composition!r}. {nearest(composition, names)}")
     return found[names.index(composition) if composition else 0]
+
+
+def _part_names(recipe: Coordinates) -> tuple[str, ...]:
+    """Moves in a change, its base or a formula's lag are between the parts as they were named."""
+    suffix = recipe.name.rpartition("_")[2]
+    is_derived = recipe.lag_means or suffix in (BASE, CHANGE)
+    return tuple(part.removesuffix(f"_{suffix}") if is_derived else part for part in recipe.parts)
 
 
 def _other_days(recipe: Coordinates, surface: Surface) -> tuple[Coordinates, ...]:
@@ -185,7 +210,8 @@ def _other_days(recipe: Coordinates, surface: Surface) -> tuple[Coordinates, ...
 
 
 def _units(recipe: Coordinates, surface: Surface) -> dict[str, float]:
-    plain = [part for part in recipe.parts if part in surface.variables]
+    is_renamed = _part_names(recipe) != recipe.parts
+    plain = [part for part in recipe.parts if part in surface.variables and not is_renamed]
     closed = recipe.inverse(recipe.read(surface.data, "aggregate")) if plain else np.zeros(0)
     return {
         part: float(np.nanmean(surface.data[part] / closed[:, recipe.parts.index(part)]))

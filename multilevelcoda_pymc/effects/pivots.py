@@ -10,6 +10,7 @@ from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.effects.contrasts import comparison
 from multilevelcoda_pymc.effects.movable import movable
 from multilevelcoda_pymc.effects.moves import effects
+from multilevelcoda_pymc.effects.outcomes import for_each_outcome
 from multilevelcoda_pymc.effects.question import Question
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.fitting.fitted import Fit
@@ -21,6 +22,7 @@ from multilevelcoda_pymc.simplex.operations import close
 _STEP = 1e-4
 
 
+@for_each_outcome
 def pivot_coord(
     m: Fit | Surface,
     level: str | Sequence[str] | None = None,

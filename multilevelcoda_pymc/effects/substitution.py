@@ -14,6 +14,7 @@ from multilevelcoda_pymc.attached import attached
 from multilevelcoda_pymc.effects.contrasts import comparison
 from multilevelcoda_pymc.effects.movable import Reference, movable
 from multilevelcoda_pymc.effects.moves import Steps, effects
+from multilevelcoda_pymc.effects.outcomes import for_each_outcome
 from multilevelcoda_pymc.effects.question import Question
 from multilevelcoda_pymc.errors import Error, check_choice, listing
 from multilevelcoda_pymc.fitting.fitted import Fit
@@ -93,6 +94,7 @@ class Substitution(Estimates):
         return attached("Substitution.plot")(self, to, level, ci_prob, labels, unit)
 
 
+@for_each_outcome
 def substitution(
     m: Fit | Surface,
     delta: ArrayLike,
@@ -162,6 +164,7 @@ def substitution(
     return Substitution(**found, parts=parts.parts, total=parts.total, pooled=pooled)
 
 
+@for_each_outcome
 def reallocate(
     m: Fit | Surface,
     moves: Mapping[str, Mapping[str, float]],

@@ -1,7 +1,7 @@
 """The compositions that the data support, within the user's bounds."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -82,6 +82,8 @@ def supported_region(
     check_probability("support", share)
     if parts.recipe is None:
         raise Error("The optimum is searched in log-ratios. For shares, see share_effects.")
+    if parts.base:
+        raise Error("The optimum is a composition, not a change. Fit the later wave's own ilr.")
     region = _observed_region(surface, parts, level, centre, share)
     if len(region.axes) < len(parts.parts) - 1:
         raise Error(f"The {level} level has too few distinct compositions to search among.")
@@ -117,7 +119,7 @@ def support_test(
         return lambda columns: _in_range(
             [columns[p] for p in parts.parts], seen.min(1), seen.max(1)
         )
-    reference = parts.amounts(grand_mean)[0]
+    reference = replace(parts, base=None).amounts(grand_mean)[0]
     region = _observed_region(surface, parts, level, reference, SUPPORT)
     names = recipe.columns(level)
     to_logs = np.linalg.pinv(recipe.contrasts, rcond=1e-10).T

@@ -10,14 +10,13 @@ from multilevelcoda_pymc.arrays import Seed, new_seed
 from multilevelcoda_pymc.backends.protocol import ATTACHED, Run, Settings
 from multilevelcoda_pymc.columns.selection import Selection, Subset
 from multilevelcoda_pymc.errors import DataError, Error
-from multilevelcoda_pymc.families.family import Family
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.fitting.sampling import finished, sample_posterior
 from multilevelcoda_pymc.model.attachment import check_identity, checked_posterior, plain_statistics
 from multilevelcoda_pymc.model.binding import Data, Formula
 from multilevelcoda_pymc.model.generative import generative_model, is_unchanged
 from multilevelcoda_pymc.model.model import Model
-from multilevelcoda_pymc.model.specification import specify
+from multilevelcoda_pymc.model.specification import Families, Links, specify
 from multilevelcoda_pymc.priors.choice import PriorTable
 from multilevelcoda_pymc.priors.specs import GivenPriors
 
@@ -83,10 +82,9 @@ class BuiltModel:
         return finished(self.model, Run(posterior, statistics, settings)).warned()
 
     def __repr__(self) -> str:
-        (equation,) = self.model.design.equations
         return (
             f"Formula: {self.model.design.formula}\n"
-            f"Family:  {equation.family.name} ({equation.link.name} link)\n"
+            f"Family:  {self.model.design.families}\n"
             f"Data:    {len(self.data):,} rows, not yet sampled\n\n{self.priors}"
         )
 
@@ -94,8 +92,8 @@ class BuiltModel:
 def build(
     formula: Formula,
     data: Data,
-    family: str | Family = "gaussian",
-    link: str | None = None,
+    family: Families = "gaussian",
+    link: Links = None,
     priors: GivenPriors | None = None,
     *,
     weights: str | None = None,

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 
 from multilevelcoda_pymc.arrays import Seed
 from multilevelcoda_pymc.columns.selection import Subset
-from multilevelcoda_pymc.families.family import Family
 from multilevelcoda_pymc.fitting.built import build
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.model.binding import Data, Formula
+from multilevelcoda_pymc.model.specification import Families, Links
 from multilevelcoda_pymc.priors.specs import GivenPriors
 
 
 def fit(
     formula: Formula,
     data: Data,
-    family: str | Family = "gaussian",
-    link: str | None = None,
+    family: Families = "gaussian",
+    link: Links = None,
     priors: GivenPriors | None = None,
     draws: int = 1000,
     chains: int = 4,

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Protocol, Self
@@ -15,7 +16,9 @@ from multilevelcoda_pymc.arrays import Seed
 from multilevelcoda_pymc.attached import attached
 from multilevelcoda_pymc.backends.native import with_group_effects
 from multilevelcoda_pymc.backends.protocol import ATTACHED, Settings
-from multilevelcoda_pymc.errors import ConvergenceWarning, Error, listing, warn
+from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_choice, listing, warn
+from multilevelcoda_pymc.fitting.references import reference_rows
+from multilevelcoda_pymc.fitting.structure import structural_problems
 from multilevelcoda_pymc.fitting.summary import (
     convergence_problems,
     describe,
@@ -61,25 +64,57 @@ class Fit:
     """
 
     def __init__(
-        self, model: Model, idata: xr.DataTree, settings: Settings, imputations: int = 1
+        self,
+        model: Model,
+        idata: xr.DataTree,
+        settings: Settings,
+        imputations: int = 1,
+        equations: Sequence[Equation] = (),
     ) -> None:
         self.model = model
         self.spec = model.spec
-        self.design = model.design
-        self.data = model.rows
+        # Analyses see only these equations.
+        self.design = replace(model.design, equations=tuple(equations or model.design.written))
+        self.has_rows = np.any([own.has_rows(model.rows) for own in self.design.equations], axis=0)
+        self.data = model.rows if self.has_rows.all() else model.rows[self.has_rows]
         self.idata = idata
         self.settings = settings
         self.imputations = imputations  # how many fits' chains were pooled
 
+    def outcome(self, name: str) -> "Fit":
+        """The same fit, for analyses of one of its outcomes."""
+        fits = {own.equation.response.name: own for own in self.outcomes}
+        check_choice("outcome", name, list(fits))
+        return fits[name]
+
+    @cached_property
+    def outcomes(self) -> list["Fit"]:
+        """One for each equation."""
+        equations = self.design.equations
+        if len(equations) == 1:
+            return [self]
+        return [
+            Fit(self.model, self.idata, self.settings, self.imputations, [own]) for own in equations
+        ]
+
     @property
     def equation(self) -> Equation:
-        (only,) = self.design.equations
-        return only
+        first, *others = self.design.equations
+        if others:
+            names = listing(own.name for own in self.design.equations)
+            raise Error(
+                f"This takes one of the outcomes {names}. Pass m.outcome({others[-1].name!r})."
+            )
+        return first
 
     @property
     def encoded(self) -> EncodedEquation:
-        (only,) = self.model.encoded
-        return only
+        return next(own for own in self.model.encoded if own.equation.name == self.equation.name)
+
+    @cached_property
+    def reference_rows(self) -> pd.DataFrame:
+        """The rows that questions start from."""
+        return reference_rows(self.model, self.equation, self.idata["posterior"].to_dataset())
 
     @cached_property
     def pymc_model(self) -> pm.Model:
@@ -115,8 +150,11 @@ class Fit:
     @cached_property
     def unadjusted(self) -> Draws:
         """The draws as they were sampled. Only those are a posterior, as likelihoods need."""
-        sampled = with_group_effects(self.model, self._sampled, self.settings.seed)
-        return Draws(self.equation, sampled)
+        return Draws(self.equation, self.sampled_posterior)
+
+    @cached_property
+    def sampled_posterior(self) -> xr.Dataset:
+        return with_group_effects(self.model, self._sampled, self.settings.seed)
 
     @property
     def _sampled(self) -> xr.Dataset:
@@ -151,7 +189,11 @@ class Fit:
                 f"The design has only {design.survey.degrees_of_freedom} degrees of freedom, so "
                 "means and SDs are unstable. Pass psu= the units that were sampled."
             )
-        return found
+        return found + self._structural_problems
+
+    @cached_property
+    def _structural_problems(self) -> list[str]:
+        return list(structural_problems(self.model, self.idata["posterior"].to_dataset()))
 
     def warned(self) -> Self:
         """The same fit, after a warning for each of its problems."""
@@ -224,14 +266,20 @@ class Fit:
             rows += f" with {spec.subset}"
         if spec.dropped_rows:
             rows += f" ({spec.dropped_rows:,} dropped for missing values)"
-        for group in (group for predictor in self.design.predictors for group in predictor.groups):
-            rows += f", {sizes[f'{group.variable}_level']:,} levels of {group.name}"
+        groups = (group for predictor in self.design.predictors for group in predictor.groups)
+        counts = (f", {sizes[f'{own.variable}_level']:,} levels of {own.name}" for own in groups)
+        rows += "".join(dict.fromkeys(counts))
         lines = [
             f"Formula: {self.formula}",
-            f"Family:  {self.equation.family.name} ({self.equation.link.name} link)",
+            f"Family:  {self.design.families}",
             f"Data:    {rows}",
             f"Draws:   {sizes['chain']} chains of {sizes['draw']:,}; 95% intervals",
         ]
+        if self.design.equations[1:]:
+            own_rows = (f"{len(own.data):,} for {own.equation.name}" for own in self.outcomes)
+            lines.append(f"Rows:    {', '.join(own_rows)}")
+        if any(mean.is_composition for mean in self.design.latent_means):
+            lines.append("Means:   each cluster's mean composition is latent")
         if survey := self.design.survey:
             lines.append(f"Design:  adjusted for {survey}")
         if self.imputations > 1:

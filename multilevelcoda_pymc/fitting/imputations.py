@@ -14,14 +14,13 @@ from multilevelcoda_pymc.backends.protocol import Settings
 from multilevelcoda_pymc.columns.selection import Selection, Subset
 from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.errors import Error, listing
-from multilevelcoda_pymc.families.family import Family
 from multilevelcoda_pymc.fitting.fitted import UNADJUSTED, Fit
 from multilevelcoda_pymc.fitting.sampling import sample_posterior
 from multilevelcoda_pymc.model.binding import Data, Formula
 from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.model.separation import separated_columns
-from multilevelcoda_pymc.model.specification import bound, specify
+from multilevelcoda_pymc.model.specification import Families, Links, bound, specify
 from multilevelcoda_pymc.priors.specs import GivenPriors
 from multilevelcoda_pymc.progress import progress
 from multilevelcoda_pymc.terms.factors import labels_of
@@ -34,8 +33,8 @@ type _Result = tuple[xr.DataTree, Settings, tuple[str, ...]]
 def fit_imputations(
     formula: Formula,
     data: Sequence[Data],
-    family: str | Family = "gaussian",
-    link: str | None = None,
+    family: Families = "gaussian",
+    link: Links = None,
     priors: GivenPriors | None = None,
     draws: int = 1000,
     chains: int = 4,

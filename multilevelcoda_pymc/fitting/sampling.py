@@ -13,7 +13,7 @@ from multilevelcoda_pymc.errors import Error, check_count
 from multilevelcoda_pymc.fitting.fitted import UNADJUSTED, Fit
 from multilevelcoda_pymc.fitting.survey.adjustment import design_adjusted
 from multilevelcoda_pymc.model.model import Model
-from multilevelcoda_pymc.model.variables import observed
+from multilevelcoda_pymc.model.variables import observed, row_coords
 from multilevelcoda_pymc.progress import progress
 
 
@@ -49,10 +49,11 @@ def finished(model: Model, run: Run, adjust: bool = True) -> Fit:
 
 
 def _observed_data(model: Model) -> xr.Dataset:
-    dataset = xr.Dataset(coords={"row": np.arange(len(model.rows))})
+    dataset = xr.Dataset(coords=row_coords(model))
     for encoded in model.encoded:
         y, coords = observed(encoded)
-        dataset[encoded.equation.variable("y")] = ("row", *coords), y
+        equation = encoded.equation
+        dataset[equation.variable("y")] = (equation.variable("row"), *coords), y
         dataset = dataset.assign_coords(
             {dim: np.array(x, dtype=object) for dim, x in coords.items()}
         )

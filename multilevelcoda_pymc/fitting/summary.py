@@ -1,5 +1,7 @@
 """Summaries of draws, and convergence checks."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -36,16 +38,25 @@ def parameter_names(posterior: xr.Dataset) -> dict[str, list[str]]:
         if variable.ndim == 2:
             names[str(name)] = [str(name)]
         elif variable.ndim == 3:
-            labels = posterior.indexes[variable.dims[2]]
+            labels = posterior.indexes[variable.dims[2]][_is_shown(variable)]
             names[str(name)] = [label if name == "beta" else f"{name}({label})" for label in labels]
     return names
+
+
+def _is_shown(variable: xr.DataArray) -> Array:
+    """The labels of an equation that latent means imply begin with a bracket."""
+    labels = variable.indexes[variable.dims[2]] if variable.ndim == 3 else [""]
+    return np.array([not re.match(r"\((latent \w+|\w*ilr\d+)\)", label) for label in labels])
 
 
 def parameter_draws(posterior: xr.Dataset) -> xr.DataArray:
     """Those parameters along one labelled dimension."""
     by_variable = parameter_names(posterior)
     names = [name for own in by_variable.values() for name in own]
-    columns = [np.atleast_3d(posterior[variable].to_numpy()) for variable in by_variable]
+    columns = [
+        np.atleast_3d(posterior[name].to_numpy())[..., _is_shown(posterior[name])]
+        for name in by_variable
+    ]
     coords = {dim: posterior[dim] for dim in SAMPLE} | {"parameter": names}
     return xr.DataArray(np.concatenate(columns, axis=2), coords, (*SAMPLE, "parameter"))
 

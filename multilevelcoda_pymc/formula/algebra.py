@@ -19,6 +19,7 @@ class Side:
     terms: list[Factors] = field(default_factory=list)
     offsets: list[Node] = field(default_factory=list)
     bars: list["Bar"] = field(default_factory=list)
+    series: list[Node] = field(default_factory=list)  # calls of ar
 
     def factors(self) -> Iterator[Node]:
         """Of its terms, offsets and bar terms."""
@@ -35,6 +36,7 @@ class Bar:
     ids: tuple[str, ...]
     correlated: bool
     start: int
+    key: str = ""  # the p of `(1 | p | id)`
 
     @property
     def is_empty(self) -> bool:
@@ -52,6 +54,8 @@ def expand(node: Node) -> Side:
             side.intercept = (inner.text == "1") != removed
         elif item.kind == "paren" and _is_bar(item.args[0]):
             side.bars += _bars(item.args[0])
+        elif item.calls("ar"):
+            side.series.append(item)
         elif item.calls("offset"):
             side.offsets.append(item.arguments("x")["x"])
         else:
@@ -65,15 +69,23 @@ def _is_bar(node: Node) -> bool:
 
 
 def _bars(bar: Node) -> list[Bar]:
-    effects = expand(bar.args[0])
+    left = bar.args[0]
+    key = ""
+    if _is_bar(left):
+        if left.args[1].kind not in ("name", "number") or "||" in (left.text, bar.text):
+            message = "To correlate effects across formulas, write one word between bars: (1|p|ID)."
+            raise MisplacedError(left.start, message)
+        key = left.args[1].text
+        left = left.args[0]
+    effects = expand(left)
     groupings = _products(bar.args[1])
-    if effects.bars or effects.offsets:
+    if effects.bars or effects.offsets or effects.series:
         raise MisplacedError(bar.start, "Put 1 or some predictors before the bar: (1 + x | ID).")
     for factor in (factor for grouping in groupings for factor in grouping):
         if factor.kind != "name":
             raise MisplacedError(factor.start, "After the bar, name an id column: (1 | ID).")
     return [
-        Bar(effects, tuple(factor.text for factor in grouping), bar.text == "|", bar.start)
+        Bar(effects, tuple(factor.text for factor in grouping), bar.text == "|", bar.start, key)
         for grouping in groupings
     ]
 

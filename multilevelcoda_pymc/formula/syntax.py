@@ -125,8 +125,18 @@ class MisplacedError(FormulaError):
 
 def quoted(name: str) -> str:
     """A column name as a formula must spell it."""
-    is_word = re.fullmatch(_NAME, name) and name not in ("True", "False")
+    is_word = re.fullmatch(rf"{_NAME}|lag\({_NAME}\)", name) and name not in ("True", "False")
     return name if is_word else f"`{name.replace('`', '``')}`"
+
+
+def lag_name(name: str) -> str:
+    """`lag(x)` is itself the name of a column."""
+    return f"lag({name})"
+
+
+def lagged_name(name: str) -> str | None:
+    """The x of `lag(x)`."""
+    return name[4:-1] if name.startswith("lag(") and name.endswith(")") else None
 
 
 def whole_number(node: Node, minimum: int, maximum: int) -> int:
@@ -141,10 +151,10 @@ def parse(formula: str) -> list[tuple[Node, Node]]:
     return _Parser(formula).formulas()
 
 
-def main_formula_end(formula: str) -> int:
-    """Where the first of the text's formulas ends."""
+def formula_ends(formula: str) -> list[int]:
+    """Where each of the text's formulas ends."""
     ends = (found.start() for found in _TOKEN.finditer(formula) if found.group() == ";")
-    return next(ends, len(formula))
+    return [*ends, len(formula)]
 
 
 def parse_expression(text: str, extra_depth: int = 0) -> Node:
@@ -236,7 +246,9 @@ class _Parser:
             self.expect(")" if text == "(" else "}")
             return Node(*(("paren", "") if text == "(" else ("call", "I")), (inner,), start)
         if kind == "name" and self.accept("("):
-            return Node("call", text.removeprefix("np."), self.items(")", depth), start)
+            call = Node("call", text.removeprefix("np."), self.items(")", depth), start)
+            is_lag = call.calls("lag") and [arg.kind for arg in call.args] == ["name"]
+            return Node("name", lag_name(call.args[0].text), (), start) if is_lag else call
         if kind == "string" or text in ("True", "False"):
             return Node("string", text[1:-1] if kind == "string" else text, (), start)
         if kind == "quoted":

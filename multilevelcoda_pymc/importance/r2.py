@@ -18,6 +18,7 @@ from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.measures import measure_of
 from multilevelcoda_pymc.prediction.rows import RowEvaluator
 from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
+from multilevelcoda_pymc.terms.series import LatentSeries
 
 _LATENT_VARIANCE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 _LOG_LINK_VARIANCE: dict[str, Callable[[Array], Array]] = {
@@ -46,6 +47,11 @@ def chosen_method(m: Fit, method: str | None) -> str:
     """The method asked for, or the family's default."""
     family = m.equation.family
     link = m.equation.link.name
+    if not m.design.latent_columns.isdisjoint(m.equation.variables):
+        raise Error(
+            "R² is not yet available with latent means or a lagged outcome, whose columns differ "
+            "from draw to draw. Compare models with mc.loo."
+        )
     methods = []
     if len(m.equation.predictors) == 1:
         if (
@@ -86,6 +92,8 @@ class Variances:
         if self.method == "response":
             return _response_variances(self.m, draws)
         rest = self._distribution(draws) + np.zeros(draws.count)
+        if series := self.m.equation.term(LatentSeries):
+            rest = rest + draws.flat("sd", series.labels)[:, 0] ** 2
         return self.explained(draws.coefficients[0]), self._groups(draws), rest
 
     def explained(self, coefficients: Array) -> Array:
@@ -98,7 +106,12 @@ class Variances:
 
     @cached_property
     def _refits(self) -> Refits:
-        return Refits(self.m.refittable("This R²"))
+        model = self.m.refittable("This R²")
+        if model.design.equations[1:] or model.design.linked:
+            raise Error(
+                "This refits one formula's terms. Fit that outcome alone, without (1|p|ID)."
+            )
+        return Refits(model)
 
     def _groups(self, draws: Draws) -> Array:
         total = np.zeros(draws.count)
@@ -124,7 +137,7 @@ class Variances:
         link = self.m.equation.link
         outcome = self.m.encoded.outcome
         if self.method == "residual":
-            return (draws.flat("sigma").reshape(draws.count, -1) ** 2).sum(1)
+            return (draws.parameters["sigma"].reshape(-1, draws.count) ** 2).sum(0)
         if link.name == "log" and family.overdispersion:
             given = {name: values[..., 0] for name, values in draws.parameters.items()}
             excess = family.overdispersion(SimpleNamespace(**given)) + np.zeros(draws.count)

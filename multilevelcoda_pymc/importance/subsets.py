@@ -107,7 +107,8 @@ def _closed_form(m: Fit, method: str) -> RandomInterceptFits | None:
     encoded = m.encoded
     main = m.equation.main
     free = main.linear.free
-    is_plain = method == "residual" and len(main.outcomes) == len(main.population) == 1
+    is_alone = len(m.model.encoded) == 1 and m.equation.has_plain_residuals
+    is_plain = is_alone and method == "residual" and len(main.outcomes) == len(main.population) == 1
     has_priors = m.spec.own_priors or any(spec.scaled_by for spec in m.spec.priors.values())
     has_slopes = len(main.groups) > 1 or any(p.factors for g in main.groups for p in g.products)
     is_whole = not m.equation.response.weights and not encoded.outcome.censoring.any()
@@ -132,7 +133,7 @@ def _information(m: Fit, draws: Draws, residual: float) -> Array:
         z = block.shared_columns
         factor = draws.fitted_factor(block.term).reshape(-1, len(z), block.term.size)
         root = np.linalg.cholesky((factor @ factor.mT).mean(0) / residual)
-        pieces.append(by_group(root.T @ z * np.sqrt(weights), block.codes))
+        pieces.append(by_group(root.T @ z * np.sqrt(weights), block.codes, block.levels))
     if pieces:
         loadings = sparse.hstack(pieces, format="csc")
         cross = loadings.T @ x.T

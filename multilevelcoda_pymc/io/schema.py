@@ -11,13 +11,14 @@ import numpy as np
 
 from multilevelcoda_pymc.backends.protocol import Settings
 from multilevelcoda_pymc.columns.response import Response
+from multilevelcoda_pymc.columns.timeline import Timeline
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.errors import FileError
 from multilevelcoda_pymc.families.fingerprint import fingerprint
 from multilevelcoda_pymc.families.links import LINKS
 from multilevelcoda_pymc.families.registry import find_family
 from multilevelcoda_pymc.formula.syntax import MAX_DEPTH, Node, parse_expression
-from multilevelcoda_pymc.model.design import Design, Survey
+from multilevelcoda_pymc.model.design import Design, LatentMean, Survey
 from multilevelcoda_pymc.model.equation import Equation, Predictor
 from multilevelcoda_pymc.model.model import Specification
 from multilevelcoda_pymc.priors.specs import PriorSpec
@@ -39,6 +40,7 @@ class SavedEquation(msgspec.Struct):
     predictors: list[SavedPredictor]
     name: str = ""
     fingerprint: tuple[float, ...] = ()  # tells users' families of one name apart
+    is_implied: bool = False
 
 
 class SavedFit(msgspec.Struct):
@@ -53,6 +55,8 @@ class SavedFit(msgspec.Struct):
     subset: str = ""
     separated: tuple[str, ...] = ()
     imputations: int = 1
+    timeline: Timeline | None = None
+    latent_means: tuple[LatentMean, ...] = ()
 
 
 def to_json(spec: Specification, settings: Settings, imputations: int) -> str:
@@ -65,6 +69,7 @@ def to_json(spec: Specification, settings: Settings, imputations: int) -> str:
             [SavedPredictor(p.parameter, list(p.terms), p.ungrouped) for p in own.predictors],
             own.name,
             fingerprint(own.family, own.link.name),
+            own.is_implied,
         )
         for own in design.equations
     ]
@@ -80,6 +85,8 @@ def to_json(spec: Specification, settings: Settings, imputations: int) -> str:
         spec.subset,
         spec.separated,
         imputations,
+        design.timeline,
+        design.latent_means,
     )
     return msgspec.json.encode(saved, enc_hook=_expression_text).decode()
 
@@ -87,7 +94,14 @@ def to_json(spec: Specification, settings: Settings, imputations: int) -> str:
 def from_json(document: Json) -> tuple[Specification, Settings, int]:
     saved = msgspec.convert(document, SavedFit, dec_hook=_decoded)
     equations = tuple(map(_equation, saved.equations))
-    design = Design(saved.formula, equations, saved.compositions, saved.survey)
+    design = Design(
+        saved.formula,
+        equations,
+        saved.compositions,
+        saved.survey,
+        saved.timeline,
+        saved.latent_means,
+    )
     spec = Specification(
         design, saved.priors, saved.own_priors, saved.dropped_rows, saved.subset, saved.separated
     )
@@ -111,7 +125,9 @@ def _equation(saved: SavedEquation) -> Equation:
         )
         for own in saved.predictors
     )
-    return Equation(saved.response, family, LINKS[saved.link], predictors, saved.name)
+    return Equation(
+        saved.response, family, LINKS[saved.link], predictors, saved.name, saved.is_implied
+    )
 
 
 def _expression_text(node: object) -> str:

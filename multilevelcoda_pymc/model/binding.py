@@ -1,36 +1,38 @@
 """Binding formula text to data: the rows to fit and the frozen design."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
+from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.response import (
     Response,
-    parse_response,
 )
 from multilevelcoda_pymc.columns.selection import Selection, chosen_rows
-from multilevelcoda_pymc.columns.typed import typed_frame
 from multilevelcoda_pymc.data.composition import Composition
-from multilevelcoda_pymc.data.coordinates import Coordinates, keywords
+from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import Frame, as_pandas, clusters, column
 from multilevelcoda_pymc.errors import (
     DataError,
-    DataWarning,
     FormulaError,
-    nearest,
-    warn,
 )
-from multilevelcoda_pymc.families.family import Family
-from multilevelcoda_pymc.families.links import Link
-from multilevelcoda_pymc.formula.algebra import Side, expand
-from multilevelcoda_pymc.formula.syntax import MisplacedError, Node, main_formula_end, parse, quoted
+from multilevelcoda_pymc.formula.syntax import MisplacedError, Node, formula_ends, parse
+from multilevelcoda_pymc.model.causes import causal_order
+from multilevelcoda_pymc.model.combinations import check_combination, check_series_in_units
 from multilevelcoda_pymc.model.design import Design
+from multilevelcoda_pymc.model.latent_learning import latent_compositions, learn_latent_means
 from multilevelcoda_pymc.model.learning import learn_equation, learner_for
+from multilevelcoda_pymc.model.measurement import implied_statement
+from multilevelcoda_pymc.model.row_choice import RowChoice
+from multilevelcoda_pymc.model.statements import Kind, Statement, statements
 from multilevelcoda_pymc.model.surveys import learn_survey
+from multilevelcoda_pymc.model.timing import with_timeline
+from multilevelcoda_pymc.terms.learning import Learner
 
 
 class BambiFormula(Protocol):
@@ -58,58 +60,86 @@ def formula_text(formula: Formula) -> str:
 def with_independent_rows(formula: Formula, idvar: str) -> str:
     """The formula with `(0|idvar)`, which says that any lack of a group term is meant."""
     text = formula_text(formula)
-    end = main_formula_end(text)
-    return f"{text[:end]} + (0|{idvar}){text[end:]}"
+    ends = formula_ends(text)
+    pieces = (text[start + 1 : end] for start, end in pairwise([-1, *ends]))
+    return ";".join(f"{piece} + (0|{idvar})" for piece in pieces if piece.strip())
 
 
 def bind(
-    formula: str, data: Data, family: Family, link: Link, selection: Selection
+    formula: str, data: Data, kinds: Sequence[Kind], selection: Selection
 ) -> tuple[Design, pd.DataFrame, int]:
-    """The design, the complete rows of the columns that it reads, and how many were incomplete."""
+    """The design, the rows of the columns that it reads, and how many were too incomplete."""
     whole = as_pandas(data.data if isinstance(data, Composition) else data)
     recipes = data.coordinates if isinstance(data, Composition) else ()
-    idvars = recipes[0].idvars if recipes else ()
     for recipe in recipes:
         recipe.add_raw_totals(whole)
-    frame = chosen_rows(whole, selection.subset)
     labels = (*selection.strata, *selection.psu)
     try:
-        (left, right), *others = parse(formula)
-        response = _weighted(parse_response(left, recipes), frame, selection)
-        sides = _sides(family, right, others)
-        rows = _rows(
-            frame, recipes, response, list(sides.values()), bool(family.log_partial), labels
-        )
-        for bar in (bar for side in sides.values() for bar in side.bars):
-            bar.ids = _nested(bar.ids, idvars, rows)
-        learner = learner_for(rows, frame, recipes)
-        equation = learn_equation(response, sides, family, link, rows, learner)
+        written = statements(parse(formula), kinds, recipes, whole.columns)
+        timeline, whole, recipes = with_timeline(written, whole, recipes)
+        frame = chosen_rows(whole, selection.subset)
+        for statement in written:
+            statement.response = _weighted(statement.response, frame, selection)
+        choice = RowChoice(frame, written, recipes, timeline, labels)
+        design = Design(formula, (), recipes, None, timeline)
+        design, rows = _learnt(design, written, choice, learner_for(frame, recipes, timeline))
     except MisplacedError as error:
         raise error.pointing_into(formula) from None
-    design = Design(formula, (equation,), recipes)
-    if labels or response.has_survey_weights:
-        units = selection.psu and _nested(selection.psu, idvars, rows)
+    check_combination(design, rows, bool(labels))
+    design = dataclasses.replace(design, latent_means=learn_latent_means(design, rows))
+    if labels or design.has_survey_weights:
+        units = selection.psu and _nested(selection.psu, design.idvars, rows)
         survey = learn_survey(design, whole, rows, selection.strata, units)
         design = dataclasses.replace(design, survey=survey)
-    return design, rows, len(frame) - len(rows)
+        check_series_in_units(design, rows)
+    used = np.any([equation.has_rows(rows) for equation in design.written], axis=0)
+    return design, rows, len(frame) - int(used.sum())
 
 
-def _sides(family: Family, right: Node, others: Sequence[tuple[Node, Node]]) -> dict[str, Side]:
-    """Each parameter's right-hand side, the main one first."""
-    scalars = [p.name for p in family.parameters if p.labels is None and not family.derived]
-    sides = {family.parent: expand(right)}
-    for name, side in others:
-        if name.kind != "name" or name.text not in scalars or name.text in sides:
-            hint = nearest(name, [p for p in scalars if p not in sides])
-            raise MisplacedError(name.start, f"{name} cannot be given a formula here. {hint}")
-        sides[name.text] = expand(side)
-    return sides
+def _learnt(
+    design: Design, written: Sequence[Statement], choice: RowChoice, learner: Learner
+) -> tuple[Design, pd.DataFrame]:
+    """With its equations; and their rows, which are marked if there are several."""
+    members = choice.complete(written)
+    rows = choice.typed
+
+    def add(statement: Statement, kept: Array, first_column: str = "") -> None:
+        nonlocal design, rows
+        own = learner.on(rows if kept.all() else rows[kept])
+        own.first_column = first_column
+        own.outcome_lags = choice.outcome_lags(statement) if first_column else ()
+        sides = statement.sides()
+        for bar in (bar for side in sides.values() for bar in side.bars):
+            bar.ids = _nested(bar.ids, design.idvars, own.rows)
+        equation = learn_equation(statement, sides, own)
+        design = dataclasses.replace(design, equations=(*design.equations, equation))
+        rows = rows.assign(**{equation.row_marker: kept * 1.0})
+
+    for statement, kept in zip(written, members, strict=True):
+        first = f"first({statement.response.name})" if choice.keeps_first_rows(statement) else ""
+        if first:
+            gates = list(dict.fromkeys(choice.outcome_lags(statement).values()))
+            rows = rows.assign(**{first: 1 - rows[gates].to_numpy().min(1)})
+        add(statement, kept, first)
+    causal_order(design)
+    modelled = [statement.response.composition for statement in written]
+    measured = [recipe for recipe in latent_compositions(design) if recipe not in modelled]
+    if measured:
+        statement, kept, columns = implied_statement(design, measured, rows)
+        rows = rows.assign(**columns)
+        add(statement, kept)
+    markers = [equation.row_marker for equation in design.equations]
+    kept = rows[markers].to_numpy().any(1)
+    rows = rows if kept.all() else rows[kept]
+    return design, rows if markers[1:] else rows.drop(columns=markers)
 
 
-def left_side(formula: str, recipes: Sequence[Coordinates]) -> Response:
-    """What the main formula's left-hand side says, before any data are read."""
+def written_equations(
+    formula: str, kinds: Sequence[Kind], recipes: Sequence[Coordinates]
+) -> list[Statement]:
+    """What the formula says, before any data are read."""
     try:
-        return parse_response(parse(formula)[0][0], recipes)
+        return statements(parse(formula), kinds, recipes, None)
     except MisplacedError as error:
         raise error.pointing_into(formula) from None
 
@@ -137,60 +167,3 @@ def _weighted(response: Response, frame: pd.DataFrame, selection: Selection) -> 
     column(frame, given[0])
     is_count = selection.weights is None
     return replace(response, weights=Node("name", given[0]), frequency_weights=is_count)
-
-
-def _resolved(name: Node, known: Mapping[str, Sequence[str]]) -> Sequence[str]:
-    if name.text in known:
-        return known[name.text]
-    hint = nearest(name.text, map(quoted, known))
-    if name.text.rstrip("0123456789") in ("ilr", "bilr", "wilr"):
-        hint = (
-            "Fit the result of mc.complr (for a subset, call it on the subset). bilr and wilr need "
-            "its idvar, and can only be predictors."
-        )
-    raise MisplacedError(name.start, f"The data have no column {name.text!r}. {hint}")
-
-
-def _rows(
-    frame: pd.DataFrame,
-    recipes: Sequence[Coordinates],
-    response: Response,
-    sides: Sequence[Side],
-    partial_rows: bool,
-    labels: Sequence[str],
-) -> pd.DataFrame:
-    factors = [factor for side in sides for factor in side.factors()]
-    own = {name: (name,) for name in frame.columns if isinstance(name, str)}
-    known = own | keywords(recipes)
-    left = (*response.values, response.trials, response.status, response.event, response.weights)
-    needed = [c for node in left if node for n in node.names() for c in _resolved(n, own)]
-    needed += [c for node in factors for n in node.names() for c in _resolved(n, known)]
-    upper = response.upper.names() if response.upper else ()
-    optional = [c for n in upper for c in _resolved(n, own)]
-    bars = [bar for side in sides for bar in side.bars]
-    ids = [c for b in bars for i in b.ids for c in _resolved(Node("name", i, (), b.start), own)]
-    for recipe in recipes:
-        ids += recipe.idvars
-        coordinates = [name for names in recipe.keywords().values() for name in names]
-        if set(needed) & set(coordinates):
-            optional += coordinates
-    declared = {n.text for f in factors if f.calls("C", "factor") for n in f.names()}
-    rows = typed_frame(frame, [*needed, *optional], [*ids, *labels], declared)
-    gaps = rows[list(dict.fromkeys(needed))].isna()
-    if partial_rows and response.composition:
-        parts = list(response.composition.parts)
-        has_a_ratio = rows[parts].notna().sum(axis=1).to_numpy() >= 2
-        gaps[parts] = gaps[parts].to_numpy() & ~has_a_ratio[:, None]
-    return _complete(rows, gaps)
-
-
-def _complete(rows: pd.DataFrame, gaps: pd.DataFrame) -> pd.DataFrame:
-    dropped = gaps.any(axis=1).to_numpy()
-    if not dropped.any():
-        return rows
-    causes = ", ".join(f"{name}: {n:,}" for name, n in gaps.sum().items() if n)
-    if dropped.all():
-        raise DataError(f"No row has all of the model's values ({causes} missing). Drop a term.")
-    message = f"Dropped {dropped.sum():,} of {len(rows):,} rows with missing values ({causes})."
-    warn(message, DataWarning)
-    return rows[~np.asarray(dropped)]

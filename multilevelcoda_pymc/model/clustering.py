@@ -20,14 +20,15 @@ _CHANCE_REPEATS = 20  # A few repeats of a count or a rating can agree by chance
 def check_clusters(model: Model) -> None:
     """Refuse group terms that the data cannot inform, and a missing one for the `idvar`."""
     for encoded in model.encoded:
-        _check_equation(model, encoded)
+        own = Model(model.spec, encoded.equation.own_rows(model.rows), model.encoded)
+        _check_equation(own, encoded)
 
 
 def _check_equation(model: Model, encoded: EncodedEquation) -> None:
     design = model.design
     for own in encoded.predictors:
-        for group, ids in zip(own.predictor.groups, own.clusters, strict=True):
-            _check_levels(model, encoded, group.ids, ids)
+        for group in own.predictor.groups:
+            _check_levels(model, encoded, group.ids, clusters(model.rows, group.ids))
     # The innermost clusters that have several rows.
     for depth in range(len(design.idvars), 0, -1):
         ids = clusters(model.rows, design.idvars[:depth])
@@ -44,6 +45,11 @@ def _check_levels(
     count = len(ids.categories)
     if count < 2:
         raise DataError(f"{name} has only one level in the rows used. Remove its group term.")
+    if encoded.equation.is_implied and (count == len(ids) or _never_changes(encoded, ids)):
+        raise DataError(
+            f"Latent means need compositions that vary within {name}, to tell a cluster's mean "
+            'from its rows. Use center="geometric".'
+        )
     if count == encoded.outcome.weights.sum().round() and encoded.equation.family.is_normal:
         raise DataError(
             f"Every level of {name} has one row, so its effects cannot be told from the residuals. "
@@ -93,9 +99,8 @@ def _refuse_independence(
 
 
 def _has_between_coordinates(design: Design, equation: Equation) -> bool:
-    variables = set().union(*(predictor.variables for predictor in equation.predictors))
     return any(
-        variables.intersection(recipe.columns(level))
+        equation.variables.intersection(recipe.columns(level))
         for recipe in design.compositions
         for level in ("aggregate", *recipe.levels[:-1])
     )

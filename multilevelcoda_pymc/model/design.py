@@ -2,12 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
+from multilevelcoda_pymc.columns.timeline import Timeline
 from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.graphs import Numbers
 from multilevelcoda_pymc.model.equation import Equation, Predictor
+from multilevelcoda_pymc.priors.unknowns import Values
+from multilevelcoda_pymc.terms.effects import NormalEffects
 from multilevelcoda_pymc.terms.factors import Factor, Indicators
+from multilevelcoda_pymc.terms.linked import Linked, linked_terms
 
 
 class Survey(msgspec.Struct, frozen=True):
@@ -28,12 +34,83 @@ class Survey(msgspec.Struct, frozen=True):
         return f"{sum(self.sizes.values()):,} {units}{strata}, {degrees}"
 
 
+class Dependence(msgspec.Struct, frozen=True):
+    """The columns that change when one outcome's latent mean departs from the observed one."""
+
+    component: int  # of the equation's outcomes
+    observed: tuple[str, ...]  # the columns that add up to the observed mean
+    steps: tuple[tuple[str, float, str], ...]  # a column, its sign, and any column that gates it
+
+
+class LatentMean(msgspec.Struct, frozen=True):
+    """A cluster's mean of an equation's outcomes: its main predictor, at a typical row."""
+
+    equation: str
+    ids: tuple[str, ...]
+    # For x, each z and the offset: None for a column that is the cluster's own, or else its mean.
+    typical: tuple[float | None, ...]
+    dependences: tuple[Dependence, ...]
+    is_composition: bool  # whose coordinates are the cluster's, whatever new rows say
+
+
 @dataclass(frozen=True)
 class Design:
     formula: str
     equations: tuple[Equation, ...]
     compositions: tuple[Coordinates, ...] = ()
     survey: Survey | None = None
+    timeline: Timeline | None = None
+    latent_means: tuple[LatentMean, ...] = ()
+
+    @property
+    def written(self) -> list[Equation]:
+        """The equations that the formula states."""
+        return [equation for equation in self.equations if not equation.is_implied]
+
+    @property
+    def families(self) -> str:
+        """In words."""
+        return "; ".join(
+            f"{own.family.name} ({own.link.name} link)" + (f" for {own.name}" if own.name else "")
+            for own in self.written
+        )
+
+    def equation(self, name: str) -> Equation:
+        return next(equation for equation in self.equations if equation.name == name)
+
+    @cached_property
+    def linked(self) -> list[Linked]:
+        return linked_terms(group for predictor in self.predictors for group in predictor.groups)
+
+    def covariance_of(self, term: NormalEffects) -> NormalEffects:
+        """The term itself, or what it is a member of."""
+        return next((own for own in self.linked if term in own.members), term)
+
+    @property
+    def covariances(self) -> list[NormalEffects]:
+        terms = (term for equation in self.equations for term in equation.effects)
+        return [*(term for term in terms if not term.is_linked), *self.linked]
+
+    def prior_of(self, term: NormalEffects, values: Values) -> tuple[Numbers | None, Numbers]:
+        """The mean of its fitted effects, if not zero, and the root of their covariance."""
+        whole = self.covariance_of(term)
+        if isinstance(whole, Linked):
+            return whole.given_earlier(term, values)
+        return None, term.factor(values)
+
+    @property
+    def latent_columns(self) -> set[str]:
+        dependences = (own for mean in self.latent_means for own in mean.dependences)
+        return {column for own in dependences for column, _, _ in own.steps}
+
+    def is_tied(self, equation: Equation) -> bool:
+        """Whether it has latent columns, gives them to others, or shares a covariance."""
+        groups = (group for predictor in equation.predictors for group in predictor.groups)
+        return (
+            any(mean.equation == equation.name for mean in self.latent_means)
+            or not self.latent_columns.isdisjoint(equation.variables)
+            or any(group.is_linked for group in groups)
+        )
 
     @property
     def predictors(self) -> list[Predictor]:

@@ -45,7 +45,7 @@ class Draws:
         """The family's other parameters: components first, then (draws, 1)."""
         found = {}
         for parameter in self.equation.parameters:
-            values = self.flat(self.equation.variable(parameter.name))
+            values = self.equation.read_parameter(parameter, self.flat)
             if parameter.domain == "correlation":
                 values = cholesky(values, (0,) * len(self.equation.response.labels))
             found[parameter.name] = np.ascontiguousarray(np.moveaxis(values, 0, -1)[..., None])
@@ -69,7 +69,7 @@ class Draws:
 
     def noise(self) -> Array:
         """The root of a normal model's residual covariance: (draws, outcomes, outcomes)."""
-        sigma = self.flat(self.equation.variable("sigma")).reshape(self.count, -1, 1)
+        sigma = self.parameters["sigma"].reshape(-1, self.count).T[..., None]
         if "rescor" not in self.parameters:
             return sigma
         return sigma * np.moveaxis(self.parameters["rescor"][..., 0], -1, 0)

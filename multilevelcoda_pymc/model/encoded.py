@@ -12,6 +12,7 @@ from multilevelcoda_pymc.columns.response import Outcome, read_outcome
 from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.coordinates import coordinate_words
 from multilevelcoda_pymc.data.frames import clusters
+from multilevelcoda_pymc.data.occasions import Neighbours
 from multilevelcoda_pymc.errors import FormulaError
 from multilevelcoda_pymc.families.registry import check_outcome
 from multilevelcoda_pymc.model.design import Design
@@ -21,9 +22,11 @@ from multilevelcoda_pymc.model.scales import events, outcome_scales
 from multilevelcoda_pymc.model.surveys import fitting_weights, level_weights
 from multilevelcoda_pymc.priors.specs import Scale
 from multilevelcoda_pymc.terms.effects import NormalEffects
+from multilevelcoda_pymc.terms.first_rows import FirstRows
 from multilevelcoda_pymc.terms.group import Group
 from multilevelcoda_pymc.terms.identification import checked_moments, refuse_constant_sums
 from multilevelcoda_pymc.terms.origins import typical_weights
+from multilevelcoda_pymc.terms.series import Autoregression, LatentSeries
 from multilevelcoda_pymc.terms.term import Sample, Term
 
 
@@ -97,9 +100,16 @@ class EncodedPredictor:
             for term, z, ids, weights in zip(*pieces, strict=True)
         ]
 
+    @cached_property
+    def shocks(self) -> list[Block]:
+        """Of a latent series."""
+        count = len(self.scales) * len(self.matrices.offset)
+        terms = (term for term in self.predictor.terms if isinstance(term, LatentSeries))
+        return [Block(term, np.zeros((0, 0)), None, np.ones(count)) for term in terms]
+
     @property
     def blocks(self) -> list[Block]:
-        return [*self.smooths, *self.groups]
+        return [*self.smooths, *self.groups, *self.shocks]
 
     @property
     def other_terms(self) -> list[Term]:
@@ -127,6 +137,12 @@ class EncodedEquation:
     outcome: Outcome
     weights: Array  # of the rows' log-likelihoods
     predictors: list[EncodedPredictor]
+    neighbours: Neighbours | None = None  # if it has a series
+
+    @property
+    def near(self) -> Neighbours:
+        assert self.neighbours is not None
+        return self.neighbours
 
     @property
     def main(self) -> EncodedPredictor:
@@ -140,7 +156,10 @@ class EncodedEquation:
     def is_quadratic(self) -> bool:
         """Whether the log-likelihood is a quadratic in η."""
         plain = self.equation.link.name == "identity" and not self.outcome.censoring.any()
-        return self.equation.family.is_normal and plain and len(self.predictors) == 1
+        has_more = self.equation.has(FirstRows) or self.equation.has(LatentSeries)
+        return (
+            self.equation.family.is_normal and plain and not has_more and len(self.predictors) == 1
+        )
 
     def normal_response(self) -> Array:
         """What a normal model explains: the outcomes or their coordinates, less any offset."""
@@ -169,7 +188,8 @@ class EncodedEquation:
             )
             for own in self.predictors
         ]
-        return EncodedEquation(self.equation, outcome, weights, predictors)
+        near = _neighbours(design, self.equation, rows)
+        return EncodedEquation(self.equation, outcome, weights, predictors, near)
 
 
 def encode(
@@ -180,6 +200,8 @@ def encode(
     Only a new one is refused for columns that nearly sum to a constant: a saved one must open.
     """
     family = equation.family
+    everyone = rows
+    rows = equation.own_rows(everyone)
     outcome = read_outcome(equation.response, rows)
     check_outcome(family, equation.response, outcome, rows)
     worth = events(equation, outcome)
@@ -209,8 +231,29 @@ def encode(
             scales = [Scale(float(parameter.link.forward(usual)))]
         is_plain = predictor is equation.main and equation.link.name == "identity"
         sample = Sample(own.x, typical, moments, scales, worth, is_plain, design.compositions)
-        predictors.append(_encoded(design, predictor, rows, own, weights, sample))
-    return EncodedEquation(equation, outcome, weights, predictors)
+        encoded = _encoded(design, predictor, rows, own, weights, sample)
+        predictors.append(_with_all_levels(encoded, everyone, equation.has_rows(everyone)))
+    return EncodedEquation(
+        equation, outcome, weights, predictors, _neighbours(design, equation, rows)
+    )
+
+
+def _neighbours(design: Design, equation: Equation, rows: pd.DataFrame) -> Neighbours | None:
+    has_series = equation.has(Autoregression)
+    return design.timeline.neighbours(rows) if design.timeline and has_series else None
+
+
+def _with_all_levels(
+    own: EncodedPredictor, everyone: pd.DataFrame, kept: Array
+) -> EncodedPredictor:
+    """Linked effects exist for every group of the model, also where this equation has no rows."""
+    ids = list(own.clusters)
+    weights = list(own.level_weights)
+    for k, group in enumerate(own.predictor.groups):
+        if group.is_linked:
+            ids[k] = clusters(everyone, group.ids)[kept]
+            weights[k] = np.ones(len(ids[k].categories))
+    return replace(own, clusters=ids, level_weights=weights)
 
 
 def _encoded(

@@ -1,10 +1,15 @@
 """An equation is a family with a predictor per parameter, and a predictor is a sum of terms."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
 
+import numpy as np
+import pandas as pd
+
+from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.expressions import Columns
 from multilevelcoda_pymc.columns.response import Response
 from multilevelcoda_pymc.families.family import Family, Parameter
@@ -13,9 +18,11 @@ from multilevelcoda_pymc.graphs import Numbers, namespace
 from multilevelcoda_pymc.priors.correlations import correlated_pairs
 from multilevelcoda_pymc.terms.effects import NormalEffects
 from multilevelcoda_pymc.terms.factors import Product
+from multilevelcoda_pymc.terms.first_rows import FirstRows
 from multilevelcoda_pymc.terms.group import Group
 from multilevelcoda_pymc.terms.linear import Linear
-from multilevelcoda_pymc.terms.term import Encoded, Reader, Term
+from multilevelcoda_pymc.terms.series import Autoregression, LatentSeries
+from multilevelcoda_pymc.terms.term import Encoded, Reader, Term, qualified
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,7 @@ class Equation:
     link: Link
     predictors: tuple[Predictor, ...]
     name: str = ""  # tells its variables from those of other equations
+    is_implied: bool = False  # by latent means, for which it models the composition
 
     @property
     def main(self) -> Predictor:
@@ -102,4 +110,54 @@ class Equation:
 
     def variable(self, name: str) -> str:
         """What the model calls one of this equation's variables, such as 'sigma' or 'y'."""
-        return f"{self.name}_{name}" if self.name else name
+        return f"{re.sub(r'\W+', '_', self.name).strip('_')}_{name}" if self.name else name
+
+    def place(self, parameter: Parameter) -> tuple[str, tuple[str, ...]]:
+        """The posterior's variable that holds a parameter, and the parameter's labels in it."""
+        own = self.components(parameter)
+        if self.is_implied:
+            return self.variable(parameter.name), own
+        is_named = parameter.labels and parameter.labels(self.response) == self.response.labels
+        if not self.name or is_named:
+            return parameter.name, own
+        return parameter.name, tuple(qualified(self.name, x) for x in own) or (self.name,)
+
+    def read_parameter(self, parameter: Parameter, read: Reader) -> Numbers:
+        variable, labels = self.place(parameter)
+        if not self.name:
+            return read(variable)
+        return read(variable, labels) if parameter.labels else read(variable, labels)[..., 0]
+
+    def term[T](self, kind: type[T]) -> T | None:
+        """Its main predictor's only term of this kind."""
+        return next((term for term in self.main.terms if isinstance(term, kind)), None)
+
+    def has(self, kind: type[Term]) -> bool:
+        return self.term(kind) is not None
+
+    @property
+    def residual_series(self) -> Autoregression | None:
+        """Its `ar`, if that correlates its residuals."""
+        return None if self.term(LatentSeries) else self.term(Autoregression)
+
+    @property
+    def has_plain_residuals(self) -> bool:
+        return not (self.residual_series or self.has(FirstRows))
+
+    @property
+    def variables(self) -> set[str]:
+        """The columns that its predictors read, apart from ids."""
+        return set().union(*(predictor.variables for predictor in self.predictors))
+
+    @property
+    def row_marker(self) -> str:
+        """In a model of several equations, the column that is 1 in this one's rows."""
+        return f"in({self.name})"
+
+    def has_rows(self, rows: pd.DataFrame) -> Array:
+        """Which of a model's rows are its own."""
+        marked = self.row_marker in rows
+        return rows[self.row_marker].to_numpy() == 1 if marked else np.ones(len(rows), bool)
+
+    def own_rows(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[self.has_rows(rows)] if self.row_marker in rows else rows

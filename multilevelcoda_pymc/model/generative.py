@@ -11,9 +11,17 @@ from multilevelcoda_pymc.families.row_kinds import log_likelihood, row_kinds
 from multilevelcoda_pymc.graphs import Numbers, Tensor, building_graphs
 from multilevelcoda_pymc.model.attachment import IDENTITY, identity
 from multilevelcoda_pymc.model.encoded import Block, EncodedEquation, EncodedPredictor
+from multilevelcoda_pymc.model.fitted_state import FittedState
 from multilevelcoda_pymc.model.mapped import Image, normal_effects
 from multilevelcoda_pymc.model.matrices import linear_predictor
 from multilevelcoda_pymc.model.model import Model
+from multilevelcoda_pymc.model.residuals import (
+    NO_SPREAD,
+    Arguments,
+    conditioned,
+    given_previous,
+    normal_values,
+)
 from multilevelcoda_pymc.model.variables import (
     Coords,
     Variable,
@@ -22,19 +30,21 @@ from multilevelcoda_pymc.model.variables import (
     effect_coords,
     observed,
     reader,
+    row_coords,
     split,
 )
 from multilevelcoda_pymc.priors.batches import batches
 from multilevelcoda_pymc.priors.specs import SUPPORTS
 from multilevelcoda_pymc.priors.unknowns import Priors, Simplex, Spreads, Unknown, Values
 from multilevelcoda_pymc.terms.factors import labels_of
+from multilevelcoda_pymc.terms.series import autoregressive
 from multilevelcoda_pymc.terms.term import Reader
 
 
 def generative_model(model: Model) -> pm.Model:
     with (
         building_graphs(),
-        pm.Model(coords={"row": np.arange(len(model.rows))}, model=None) as built,
+        pm.Model(coords=row_coords(model), model=None) as built,
     ):
         pm.Data(IDENTITY, identity(model))
         variables: dict[str, Variable] = {}
@@ -48,7 +58,9 @@ def generative_model(model: Model) -> pm.Model:
         for name, (value, coords) in derived(model, values).items():
             pm.Deterministic(name, value, dims=_dims(coords))
         for block in model.blocks:
-            variables[block.term.variable] = Variable(_effects(block, values), effect_coords(block))
+            effects = _effects(block, *model.design.prior_of(block.term, values))
+            variables[block.term.variable] = Variable(effects, effect_coords(block))
+            values[block.term.variable] = block.term.to_fitted @ effects
         for encoded in model.encoded:
             _outcome(model, encoded, reader(variables), values)
     return built
@@ -87,10 +99,12 @@ def _prior(
     return pm.modelcontext(None).register_rv(variable, name, dims=dims, default_transform=transform)
 
 
-def _effects(block: Block, values: Values) -> Tensor:
+def _effects(block: Block, mean: Numbers | None, root: Numbers) -> Tensor:
     term = block.term
-    factor = pt.as_tensor(term.factor(values))
-    variable, transform = normal_effects(factor, term.to_reported, term.to_fitted, block.levels)
+    factor = pt.as_tensor(root)
+    variable, transform = normal_effects(
+        factor, term.to_reported, term.to_fitted, block.levels, mean
+    )
     dims = _dims(effect_coords(block))
     effects = pm.modelcontext(None).register_rv(
         variable, term.variable, dims=dims, default_transform=transform
@@ -102,26 +116,26 @@ def _effects(block: Block, values: Values) -> Tensor:
     return effects
 
 
-def _linear_predictor(name: str, own: EncodedPredictor, read: Reader) -> Tensor:
+def _linear_predictor(name: str, own: EncodedPredictor, read: Reader, row: str) -> Tensor:
     """(outcomes, rows)."""
     predictor = own.predictor
 
     def columns(name: str, matrix: np.ndarray, labels: Sequence[str]) -> Tensor:
         return pm.Data(
-            f"{name}_columns", matrix.T, dims=("row", *_dims({f"{name}_column": labels}))
+            f"{name}_columns", matrix.T, dims=(row, *_dims({f"{name}_column": labels}))
         ).T
 
     labels = [*predictor.linear.labels, *labels_of(predictor.products)[predictor.linear.width :]]
     groups = []
     for group, z, ids in zip(predictor.groups, own.matrices.z, own.clusters, strict=True):
-        index = pm.Data(f"{group.variable}_index", ids.codes.astype(int), dims="row")
+        index = pm.Data(f"{group.variable}_index", ids.codes.astype(int), dims=row)
         effects = read(group.variable).reshape((len(predictor.outcomes), len(z), -1))[..., index]
         is_intercept = len(z) == 1 and not group.products[0].factors
         groups.append(
             (effects, 1 if is_intercept else columns(group.variable, z, labels_of(group.products)))
         )
     offset = own.matrices.offset
-    known = pm.Data(f"{name}_offset", np.array(offset), dims="row") if offset.any() else 0
+    known = pm.Data(f"{name}_offset", np.array(offset), dims=row) if offset.any() else 0
     coefficients = pt.as_tensor(predictor.coefficients(read))
     return linear_predictor(coefficients, columns(name, own.matrices.x, labels), groups, known)
 
@@ -130,26 +144,35 @@ def _outcome(model: Model, encoded: EncodedEquation, read: Reader, values: Value
     equation = encoded.equation
     family = equation.family
     outcome = encoded.outcome
+    row = equation.variable("row")
+    state = FittedState(model, read)
+    shifts = state.shifts(encoded)
+    shifts[0] = shifts[0] + state.series(encoded)
     inputs = [
-        _linear_predictor(equation.variable(own.predictor.parameter), own, read)
-        for own in encoded.predictors
+        _linear_predictor(equation.variable(own.predictor.parameter), own, read, row)
+        + (shift[:, 0] if shift.ndim else 0)
+        for own, shift in zip(encoded.predictors, shifts, strict=True)
     ]
     for parameter in equation.parameters:
-        name = equation.variable(parameter.name)
+        own = model.unknowns[equation.variable(parameter.name)]
         is_matrix = parameter.domain == "correlation"
-        inputs.append(model.unknowns[name].parameter(values) if is_matrix else read(name))
+        inputs.append(
+            own.parameter(values) if is_matrix else equation.read_parameter(parameter, read)
+        )
+    if not equation.has_plain_residuals:
+        inputs.append((state.carried if equation.residual_series else state.first_spreads)(encoded))
 
-    def given(tensors: Sequence[Tensor], rows: np.ndarray | None = None) -> Given:
+    def given(tensors: Sequence[Tensor], rows: np.ndarray | None = None, y: Tensor = None) -> Given:
         """With rows last. Those of some `rows` have an axis of one draw before that."""
-        etas = {
-            predictor.parameter: eta if rows is None else eta[:, None, rows]
-            for predictor, eta in zip(equation.predictors, tensors, strict=False)
-        }
+        etas = [eta if rows is None else eta[:, None, rows] for eta in tensors[: len(shifts)]]
         others = {
             parameter.name: pt.shape_padright(x, int(x.ndim > 0) if rows is None else 2)
-            for parameter, x in zip(equation.parameters, tensors[len(etas) :], strict=True)
+            for parameter, x in zip(equation.parameters, tensors[len(etas) :], strict=False)
         }
-        p = family.values(equation.link, equation.response, etas, others)
+        if not equation.has_plain_residuals:
+            etas, others = _with_residuals(encoded, etas, others, tensors[-1], y)
+        named = {own.parameter: eta for own, eta in zip(equation.predictors, etas, strict=True)}
+        p = family.values(equation.link, equation.response, named, others)
         p.trials = outcome.trials
         return p
 
@@ -162,13 +185,13 @@ def _outcome(model: Model, encoded: EncodedEquation, read: Reader, values: Value
                 family,
                 kind.name,
                 {k: pt.as_tensor(x) for k, x in data.items()},
-                given(tensors, kind.rows),
+                given(tensors, kind.rows, y),
             )
             total = total[kind.rows].set(own[0])
         return pt.switch(pt.isnan(total), -np.inf, total)
 
     y, coords = observed(encoded)
-    if family.distribution and not outcome.censoring.any():
+    if family.distribution and not outcome.censoring.any() and equation.has_plain_residuals:
         variable = family.distribution(given(inputs))
     else:
         variable = _custom(encoded, inputs, y, given, log_density)
@@ -176,11 +199,35 @@ def _outcome(model: Model, encoded: EncodedEquation, read: Reader, values: Value
     # PyMC would take the gaps in a composition for values to impute.
     known = pt.constant(y) if np.isnan(y).any() else y
     variable = pm.modelcontext(None).register_rv(
-        variable, name, observed=known, dims=("row", *_dims(coords))
+        variable, name, observed=known, dims=(row, *_dims(coords))
     )
     if (encoded.weights != 1).any():
         terms = log_density(pt.constant(y), *inputs)
-        pm.Potential(equation.variable("weights"), (encoded.weights - 1) * terms, dims="row")
+        pm.Potential(equation.variable("weights"), (encoded.weights - 1) * terms, dims=row)
+
+
+def _with_residuals(
+    encoded: EncodedEquation,
+    etas: list[Tensor],
+    parameters: dict[str, Tensor],
+    by_row: Tensor,
+    y: Tensor | None,
+) -> Arguments:
+    """Given the rows before, in `y`. Without it, new residuals are drawn into η."""
+    equation = encoded.equation
+    if y is None:
+        noise = pm.Normal.dist(shape=encoded.normal_response().shape)
+        if "rescor" in parameters:
+            noise = parameters["rescor"][..., 0] @ noise
+        noise = (
+            autoregressive(noise, by_row, encoded.near)
+            if equation.residual_series
+            else noise * by_row
+        )
+        return conditioned(etas, parameters, noise, np.array(NO_SPREAD))
+    if equation.residual_series:
+        return given_previous(etas, parameters, normal_values(equation, y), by_row, encoded.near)
+    return conditioned(etas, parameters, np.zeros(()), by_row)
 
 
 def _custom(

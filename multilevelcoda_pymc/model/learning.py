@@ -1,73 +1,85 @@
 """Learning an equation from its formulas and the rows that it is fitted to."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
 from multilevelcoda_pymc.columns.response import Response, learn_response, read_outcome
-from multilevelcoda_pymc.columns.typed import columns_of, refuse_unordered
+from multilevelcoda_pymc.columns.timeline import Timeline
+from multilevelcoda_pymc.columns.typed import refuse_unordered
 from multilevelcoda_pymc.data.coordinates import Coordinates, keywords
 from multilevelcoda_pymc.data.frames import column
 from multilevelcoda_pymc.errors import Error, listing
-from multilevelcoda_pymc.families.family import Family
-from multilevelcoda_pymc.families.links import Link
 from multilevelcoda_pymc.families.registry import variant
 from multilevelcoda_pymc.formula.algebra import Side
 from multilevelcoda_pymc.formula.syntax import MisplacedError
 from multilevelcoda_pymc.model.equation import Equation, Predictor
+from multilevelcoda_pymc.model.statements import Statement
 from multilevelcoda_pymc.terms.factors import Source
 from multilevelcoda_pymc.terms.learning import Learner
 from multilevelcoda_pymc.terms.registry import FACTORS, TERMS
 from multilevelcoda_pymc.terms.term import Target
 
 
-def learner_for(rows: pd.DataFrame, frame: pd.DataFrame, recipes: Sequence[Coordinates]) -> Learner:
-    """One serves all of a model's equations. `rows` are typed, and `frame` is the user's."""
+def learner_for(
+    frame: pd.DataFrame, recipes: Sequence[Coordinates], timeline: Timeline | None
+) -> Learner:
+    """One serves all of a model's equations. `frame` is the user's."""
     straight_parts = [kind.straight_part for kind in TERMS]
-    return Learner(Source(columns_of(rows), frame), keywords(recipes), FACTORS, straight_parts)
+    return Learner(Source({}, frame), keywords(recipes), FACTORS, straight_parts, timeline=timeline)
 
 
-def learn_equation(
-    response: Response,
-    sides: Mapping[str, Side],
-    family: Family,
-    link: Link,
-    rows: pd.DataFrame,
-    learner: Learner,
-    name: str = "",
-) -> Equation:
-    """`sides` has the parameters' formulas. A model's only equation has no name."""
+def learn_equation(statement: Statement, sides: Mapping[str, Side], learner: Learner) -> Equation:
+    """From the learner's rows. A model's only written equation has no name."""
+    response = statement.response
+    family = statement.family
     if family.outcome == "ordinal" and response.values[0].kind == "name":
         refuse_unordered(column(learner.source.frame, response.values[0].text))
-    response = learn_response(response, rows, family.outcome)
+    response = learn_response(response, learner.rows, family.outcome)
     _refuse_circular(response, sides.values())
     family = variant(family, response)
-    if family.is_normal and family.is_vector and (len(sides) > 1 or link.name != "identity"):
+    if (
+        family.is_normal
+        and family.is_vector
+        and (len(sides) > 1 or statement.link.name != "identity")
+    ):
         raise Error(
             "Several normal outcomes take the identity link and one formula. Fit them singly."
         )
     if family.freeze:
-        response = family.freeze(response, read_outcome(response, rows))
-    equation = Equation(response, family, link, (), name)
+        response = family.freeze(response, read_outcome(response, learner.rows))
+    equation = Equation(response, family, statement.link, (), statement.name, statement.is_implied)
     learner.reserved = {"Intercept", *(p.name for p in family.parameters if p.name not in sides)}
+    has_series = bool(sides[family.parent].series)
+    learner.reserved |= {"ar"} if has_series else set()
     predictors = []
     for parameter, side in sides.items():
-        target = _target(equation, parameter)
+        target = _target(equation, parameter, has_series and statement.has_normal_residuals)
         terms = tuple(term for kind in TERMS for term in kind.learn(side, target, learner))
         ungrouped = tuple(bar.ids for bar in side.bars if bar.is_empty)
         predictors.append(Predictor(parameter, terms, ungrouped))
-    return Equation(response, family, link, tuple(predictors), name)
+    return replace(equation, predictors=tuple(predictors))
 
 
-def _target(equation: Equation, parameter: str) -> Target:
+def _target(equation: Equation, parameter: str, has_normal_series: bool) -> Target:
     family = equation.family
     if parameter != family.parent:
         name = equation.variable(parameter)
         return Target(name, (name,), is_main=False)
     response = equation.response
-    labels = response.categories[1:] if family.outcome == "nominal" else response.labels
-    outcomes = tuple(map(equation.variable, labels)) or (equation.name,)
-    return Target(equation.name, outcomes, has_thresholds=family.outcome == "ordinal")
+    outcomes = response.labels or (equation.name,)
+    if family.outcome == "nominal":
+        levels = response.categories[1:]
+        outcomes = tuple(f"{equation.name}[{x}]" for x in levels) if equation.name else levels
+    return Target(
+        equation.name,
+        outcomes,
+        True,
+        family.outcome == "ordinal",
+        has_normal_series,
+        equation.is_implied,
+    )
 
 
 def _refuse_circular(response: Response, sides: Iterable[Side]) -> None:

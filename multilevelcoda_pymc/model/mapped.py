@@ -162,27 +162,33 @@ def _origin_and_unit(unknown: Unknown, batch: Batch) -> tuple[np.ndarray, np.nda
 
 
 def normal_effects(
-    factor: Tensor, to_reported: np.ndarray, to_fitted: np.ndarray, levels: int
+    factor: Tensor,
+    to_reported: np.ndarray,
+    to_fitted: np.ndarray,
+    levels: int,
+    mean: Tensor | None = None,
 ) -> tuple[Tensor, Transform]:
-    """(effects, levels), sampled non-centred. `factor` is the root of the fitted covariance."""
+    """(effects, levels), sampled non-centred. `factor` and any `mean` are of the fitted effects."""
     size = to_reported.shape[1]
 
-    def standardised(value: Tensor, root: Tensor) -> Tensor:
-        return pt.linalg.solve_triangular(root, to_fitted @ value, lower=True)
+    def standardised(value: Tensor, root: Tensor, centre: Tensor | float = 0.0) -> Tensor:
+        return pt.linalg.solve_triangular(root, to_fitted @ value - centre, lower=True)
 
-    def backward(normals: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
-        return to_reported @ root @ normals, levels * pt.log(pt.diagonal(root)).sum()
+    def backward(
+        normals: Tensor, root: Tensor, centre: Tensor | float = 0.0
+    ) -> tuple[Tensor, Tensor]:
+        return to_reported @ (root @ normals + centre), levels * pt.log(pt.diagonal(root)).sum()
 
-    def log_density(value: Tensor, root: Tensor) -> Tensor:
-        normals = standardised(value, root)
-        return pm.logp(pm.Normal.dist(), normals).sum() - backward(normals, root)[1]
+    def log_density(value: Tensor, *given: Tensor) -> Tensor:
+        normals = standardised(value, *given)
+        return pm.logp(pm.Normal.dist(), normals).sum() - backward(normals, *given)[1]
 
     variable = pm.CustomDist.dist(
-        factor,
-        dist=lambda root, _: backward(pm.Normal.dist(shape=(size, levels)), root)[0],
+        *([factor] if mean is None else [factor, mean]),
+        dist=lambda *given: backward(pm.Normal.dist(shape=(size, levels)), *given[:-1])[0],
         logp=log_density,
         support_point=lambda *_: pt.zeros((len(to_reported), levels)),
-        signature="(k,k)->(e,n)",
+        signature="(k,k)->(e,n)" if mean is None else "(k,k),(k,n)->(e,n)",
         class_name="Normal" if size == 1 else "MvNormal",
     )
     return variable, _Transform(standardised, backward)

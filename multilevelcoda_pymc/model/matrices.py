@@ -28,6 +28,15 @@ class Matrices:
         z = [stacked(columns, (rows,)) for columns in encoded.z]
         return cls(stacked(encoded.x, (rows,)), z, np.broadcast_to(encoded.offset, rows))
 
+    def joined(self) -> Array:
+        """x, each z and the offset, as one array."""
+        return np.vstack([self.x, *self.z, self.offset])
+
+    def like(self, joined: Array) -> "Matrices":
+        """The reverse, for other values."""
+        x, *z, offset = np.split(joined, np.cumsum([len(own) for own in (self.x, *self.z)]))
+        return Matrices(x, z, offset[0])
+
     def only_groups(self) -> "Matrices":
         return Matrices(self.x[:0], self.z, np.zeros(()))
 
@@ -67,3 +76,22 @@ def linear_predictor(
     for effects, z in groups:
         eta = eta + (effects * z).sum(1)
     return eta
+
+
+def predictor_draws(
+    coefficients: Numbers, rows: Matrices, effects: Sequence[Numbers | None]
+) -> Numbers:
+    """η, (outcomes, draws, rows). `effects` are each row's, (draws, effects, rows), or None."""
+    outcomes, draws, columns = coefficients.shape
+    groups = [
+        (
+            u.reshape((draws, outcomes, len(z), -1))
+            .swapaxes(0, 1)
+            .reshape((outcomes * draws, len(z), -1)),
+            z,
+        )
+        for u, z in zip(effects, rows.z, strict=True)
+        if u is not None
+    ]
+    flat = coefficients.reshape((outcomes * draws, columns))
+    return linear_predictor(flat, rows.x, groups, rows.offset).reshape((outcomes, draws, -1))

@@ -9,6 +9,7 @@ import pandas as pd
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.encoded import Block, EncodedEquation, encode
+from multilevelcoda_pymc.model.latent_columns import LatentColumns
 from multilevelcoda_pymc.model.parameters import family_unknowns, term_unknowns
 from multilevelcoda_pymc.priors.choice import learned_scales, resolve
 from multilevelcoda_pymc.priors.specs import GivenPriors, PriorSpec, Slot
@@ -49,6 +50,11 @@ class Model:
         return [block for encoded in self.encoded for block in encoded.blocks]
 
     @cached_property
+    def latent(self) -> LatentColumns:
+        members = {own.name: own.has_rows(self.rows) for own in self.design.equations}
+        return LatentColumns(self.design, self.rows, members)
+
+    @cached_property
     def has_moved_effects(self) -> bool:
         """Whether any effects' priors are not on the SDs and correlations that are reported."""
         return not all(block.term.is_as_reported for block in self.blocks)
@@ -56,7 +62,7 @@ class Model:
     @cached_property
     def unknowns(self) -> dict[str, Unknown]:
         """By name, each after those that it needs."""
-        found = [*learned_scales(self.priors), *_unknowns(self.encoded)]
+        found = [*learned_scales(self.priors), *_unknowns(self.design, self.encoded)]
         moved = ("sd", "cor") if self.has_moved_effects else ()
         return {
             u.name: replace(u, variable=CENTRED + u.variable) if u.variable in moved else u
@@ -78,33 +84,42 @@ class Model:
         """With these priors' parameters left as written, and the defaults that follow from that."""
         encoded = [own.centred(own_priors) for own in self.encoded]
         design = replace(self.design, equations=tuple(own.equation for own in encoded))
-        priors = resolve(_slots(encoded), {})[0]
+        priors = resolve(_slots(design, encoded), {})[0]
         return Model(replace(self.spec, design=design, priors=priors), self.rows, encoded)
 
     def given(self, priors: GivenPriors) -> "Model":
         """With these priors in place of the defaults, and centred for them."""
         model = self.centred(())
-        specs, own = resolve(_slots(model.encoded), priors) if priors else (model.priors, [])
+        specs, own = (
+            resolve(_slots(model.design, model.encoded), priors) if priors else (model.priors, [])
+        )
         if replaced := [name for name in own if specs[name] != model.priors[name]]:
             model = self.centred(replaced)
-            specs, own = resolve(_slots(model.encoded), priors)
+            specs, own = resolve(_slots(model.design, model.encoded), priors)
         return Model(
             replace(model.spec, priors=specs, own_priors=tuple(own)), self.rows, model.encoded
         )
 
     def restricted(self, kept: Array) -> "Model":
         """The same model on some of the rows."""
+        if self.design.equations[1:] or self.design.latent_means:
+            # The rows stay, since they are other rows' past, and inform latent means.
+            marks = {
+                e.row_marker: 1.0 * (e.has_rows(self.rows) & kept) for e in self.design.written
+            }
+            return Model(self.spec, self.rows.assign(**marks))
         rows = self.rows[kept]
         return Model(
             self.spec, rows, [own.restricted(self.design, rows, kept) for own in self.encoded]
         )
 
 
-def _unknowns(encoded: Sequence[EncodedEquation]) -> list[Unknown]:
+def _unknowns(design: Design, encoded: Sequence[EncodedEquation]) -> list[Unknown]:
     of_terms = [unknown for own in encoded for unknown in term_unknowns(own)]
     of_terms.sort(key=lambda unknown: unknown.variable != "beta")
-    return [*of_terms, *(unknown for own in encoded for unknown in family_unknowns(own))]
+    shared = [own.correlations(name) for own in design.linked for name in own.unknown_names]
+    return [*of_terms, *shared, *(unknown for own in encoded for unknown in family_unknowns(own))]
 
 
-def _slots(encoded: Sequence[EncodedEquation]) -> list[Slot]:
-    return [slot for unknown in _unknowns(encoded) for slot in unknown.slots]
+def _slots(design: Design, encoded: Sequence[EncodedEquation]) -> list[Slot]:
+    return [slot for unknown in _unknowns(design, encoded) for slot in unknown.slots]

@@ -1,5 +1,7 @@
 """The unknowns of an equation: its terms', and its family's parameters that have no formula."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from multilevelcoda_pymc.families.family import Parameter
@@ -11,7 +13,7 @@ from multilevelcoda_pymc.priors.unknowns import Coefficients, Ordered, Simplex, 
 
 def term_unknowns(encoded: EncodedEquation) -> list[Unknown]:
     return [
-        unknown
+        _unaliased(unknown) if encoded.equation.is_implied else unknown
         for own in encoded.predictors
         for term in own.predictor.terms
         for unknown in term.unknowns(own.sample_for(term))
@@ -19,14 +21,20 @@ def term_unknowns(encoded: EncodedEquation) -> list[Unknown]:
 
 
 def family_unknowns(encoded: EncodedEquation) -> list[Unknown]:
-    return [_unknown(encoded, parameter) for parameter in encoded.equation.parameters]
+    found = [_unknown(encoded, parameter) for parameter in encoded.equation.parameters]
+    return list(map(_unaliased, found)) if encoded.equation.is_implied else found
+
+
+def _unaliased(unknown: Unknown) -> Unknown:
+    """A prior on 'sd' or 'common' is in the outcome's units, and not meant for the composition."""
+    return replace(unknown, slots=tuple(replace(slot, aliases=()) for slot in unknown.slots))
 
 
 def _unknown(encoded: EncodedEquation, parameter: Parameter) -> Unknown:
     equation = encoded.equation
     name = equation.variable(parameter.name)
-    labels = equation.components(parameter)
-    given = name, name, labels, _slots(encoded, parameter)
+    variable, labels = equation.place(parameter)
+    given = name, variable, labels, _slots(encoded, parameter)
     if parameter.domain == "correlation":
         return Correlations(*given, (0,) * len(equation.response.labels))
     if parameter.domain == "simplex":
@@ -42,13 +50,15 @@ def _unknown(encoded: EncodedEquation, parameter: Parameter) -> Unknown:
 
 def _slots(encoded: EncodedEquation, parameter: Parameter) -> tuple[Slot, ...]:
     """One per component, or one in all where the components are constrained together."""
-    name = encoded.equation.variable(parameter.name)
+    name, labels = encoded.equation.place(parameter)
     is_separate = parameter.domain in ("positive", "unit", "real")
-    components = encoded.equation.components(parameter) if is_separate else ()
+    owner = encoded.equation.name
+    whole = f"{name}({owner})" if owner else name
+    components = labels if is_separate else ()
     slots = []
-    for k, label in enumerate([f"{name}({label})" for label in components] or [name]):
+    for k, label in enumerate([f"{name}({label})" for label in components] or [whole]):
         scale = encoded.main.scales[min(k, len(encoded.main.scales) - 1)]
-        aliases = (name, parameter.name)
+        aliases = (whole, name)
         slots.append(
             Slot(label, aliases, parameter.domain, parameter.prior(scale), parameter.typical(scale))
         )

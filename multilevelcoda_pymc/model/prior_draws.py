@@ -13,6 +13,7 @@ from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.model.parameters import family_unknowns
 from multilevelcoda_pymc.priors.specs import CONSTANT, PriorSpec
 from multilevelcoda_pymc.priors.unknowns import Ordered, Unknown
+from multilevelcoda_pymc.terms.linked import Linked
 
 
 def draw_from_priors(model: Model, count: int, rng: np.random.Generator) -> dict[str, Array]:
@@ -34,9 +35,14 @@ def draw_from_priors(model: Model, count: int, rng: np.random.Generator) -> dict
     for unknown in model.unknowns.values():
         if unknown.name not in last:
             draw(unknown)
-    for block in model.blocks:
-        normals = rng.standard_normal((count, block.term.size, block.levels))
-        values[block.term.variable] = block.term.factor(values) @ normals
+    levels = {block.term.variable: block.levels for block in model.blocks}
+    for term in model.design.covariances:
+        members = term.members if isinstance(term, Linked) else (term,)
+        normals = rng.standard_normal((count, term.size, levels[members[0].variable]))
+        pieces = np.split(
+            term.factor(values) @ normals, np.cumsum([m.size for m in members])[:-1], 1
+        )
+        values |= {member.variable: own for member, own in zip(members, pieces, strict=True)}
     for unknown in model.unknowns.values():
         if unknown.name in last:
             draw(unknown)

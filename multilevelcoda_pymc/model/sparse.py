@@ -15,16 +15,20 @@ def effects_design(own: EncodedPredictor, blocks: Sequence[Block]) -> sparse.csr
     for block in blocks:
         columns = block.shared_columns
         pieces.append(
-            sparse.csr_array(columns.T) if block.ids is None else by_group(columns, block.codes)
+            sparse.csr_array(columns.T)
+            if block.ids is None
+            else by_group(columns, block.codes, block.levels)
         )
     each_outcome = sparse.eye_array(len(own.scales))
     return sparse.hstack([sparse.kron(each_outcome, p, format="csr") for p in pieces], format="csr")
 
 
-def by_group(z: Array, codes: Array) -> sparse.csr_array:
+def by_group(z: Array, codes: Array, groups: int) -> sparse.csr_array:
     """A column for each effect of each group: (rows, effects · groups)."""
     cells = np.arange(len(codes)), codes
-    return sparse.hstack([sparse.csr_array((column, cells)) for column in z], format="csr")
+    return sparse.hstack(
+        [sparse.csr_array((column, cells), (len(codes), groups)) for column in z], format="csr"
+    )
 
 
 def by_level(matrices: Array) -> sparse.csr_array:
@@ -47,3 +51,11 @@ def positive_part(matrices: Array) -> Array:
         return np.maximum(matrices, 0)
     values, vectors = np.linalg.eigh((matrices.T + matrices.transpose(2, 0, 1)) / 2)
     return np.einsum("gik,gk,gjk->ijg", vectors, np.maximum(values, 0), vectors)
+
+
+def whitening(carried: Array, before: Array) -> sparse.csr_array:
+    """From a series with these correlations with the rows before, to its independent shocks."""
+    rows = np.arange(len(before))
+    previous = sparse.csr_array((carried, (rows, before)), (len(rows), len(rows)))
+    spreads = sparse.diags_array(1 / np.sqrt(1 - carried**2))
+    return (spreads @ (sparse.eye_array(len(rows)) - previous)).tocsr()

@@ -1,6 +1,6 @@
 """From a user's arguments to a checked model. Nothing is compiled or sampled."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from multilevelcoda_pymc.columns.selection import Selection
@@ -13,14 +13,35 @@ from multilevelcoda_pymc.model.clustering import check_clusters
 from multilevelcoda_pymc.model.encoded import encode
 from multilevelcoda_pymc.model.model import Model, Specification
 from multilevelcoda_pymc.model.separation import separated_columns
+from multilevelcoda_pymc.model.statements import Kind
 from multilevelcoda_pymc.priors.specs import GivenPriors
+
+type Families = str | Family | Sequence[str | Family]
+type Links = str | Sequence[str | None] | None
+
+
+def chosen_kinds(family: Families, link: Links, parameters: Collection[str]) -> list[Kind]:
+    """Each family with its link, in the form that has any of these parameters."""
+    families: list = list(family) if isinstance(family, list | tuple) else [family]
+    links: list = list(link) if isinstance(link, list | tuple) else [link]
+    count = max(len(families), len(links))
+    if not {len(families), len(links)} <= {1, count}:
+        raise Error("Give one family and one link, or as many of each as there are outcomes.")
+    kinds = []
+    for k in range(count):
+        record = find_family(families[k % len(families)])
+        name = links[k % len(links)]
+        name = record.links[0] if name is None else name
+        check_choice("link", name, record.links)
+        kinds.append((record.form_with(parameters), LINKS[name]))
+    return kinds
 
 
 def specify(
     formula: Formula,
     data: Data,
-    family: str | Family = "gaussian",
-    link: str | None = None,
+    family: Families = "gaussian",
+    link: Links = None,
     priors: GivenPriors | None = None,
     selection: Selection | None = None,
 ) -> Model:
@@ -35,19 +56,16 @@ def specify(
 def bound(
     formula: Formula,
     data: Data,
-    family: str | Family,
-    link: str | None,
+    family: Families,
+    link: Links,
     priors: GivenPriors | None,
     selection: Selection | None,
 ) -> Model:
     """The equations and their rows, with no priors yet. The rows are not yet encoded."""
     if not isinstance(priors, Mapping | None):
         raise Error("priors must be a dict, such as {'bilr': mc.Prior('Normal', mu=0, sigma=1)}.")
-    record = find_family(family)
-    link = record.links[0] if link is None else link
-    check_choice("link", link, record.links)
+    kinds = chosen_kinds(family, link, priors or ())
     selection = selection or Selection()
-    record = record.form_with(priors or ())
-    design, rows, dropped = bind(formula_text(formula), data, record, LINKS[link], selection)
+    design, rows, dropped = bind(formula_text(formula), data, kinds, selection)
     subset = selection.subset if isinstance(selection.subset, str) else ""
     return Model(Specification(design, {}, dropped_rows=dropped, subset=subset), rows)

@@ -5,7 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from multilevelcoda_pymc.arrays import Array, first_rows, group_sums, is_constant_within
+from multilevelcoda_pymc.arrays import (
+    Array,
+    first_rows,
+    is_constant_within,
+    mean_reliability,
+)
 from multilevelcoda_pymc.columns.response import Outcome, read_weights
 from multilevelcoda_pymc.data.frames import clusters, column, is_missing
 from multilevelcoda_pymc.errors import DataError
@@ -86,19 +91,8 @@ def fitting_weights(
             residuals = values - np.linalg.lstsq(x.T, values.T)[0].T @ x
             efficiency = np.bincount(codes, weights) ** 2 / np.bincount(codes, weights**2)
             efficiency /= np.bincount(codes)
-            weights = weights * (1 - _reliability(residuals, codes) * (1 - efficiency))[codes]
+            weights = weights * (1 - mean_reliability(residuals, codes) * (1 - efficiency))[codes]
     return weights / weights.mean()
-
-
-def _reliability(residuals: Array, codes: Array) -> Array:
-    """Of each group's mean, by analysis of variance."""
-    sizes = np.bincount(codes)
-    means = group_sums(residuals, codes, len(sizes)) / sizes
-    within = ((residuals - means[:, codes]) ** 2).sum() / (len(codes) - len(sizes))
-    if within <= 1e-20 * (means**2).mean() or np.ptp(residuals) < 1e-12:
-        return np.ones(len(sizes))
-    between = max(means.var(1).sum() - within * np.mean(1 / sizes), 0)
-    return between / (between + within / sizes)
 
 
 def _outermost_group(design: Design, rows: pd.DataFrame, strata: Ids) -> Ids:

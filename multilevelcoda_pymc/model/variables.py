@@ -1,6 +1,7 @@
 """Between a model's unknowns and the labelled variables of its posterior."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -14,10 +15,12 @@ from multilevelcoda_pymc.model.model import CENTRED, Model
 from multilevelcoda_pymc.priors.correlations import correlations
 from multilevelcoda_pymc.priors.specs import SLOPE_SCALE
 from multilevelcoda_pymc.priors.unknowns import Unknown, Values
+from multilevelcoda_pymc.terms import first_rows
 from multilevelcoda_pymc.terms.term import Reader
 
 SAMPLE = ("chain", "draw")
 AUXILIARY = "auxiliary"  # an attribute of the variables that summaries leave out
+_NUISANCE = ("latent_", first_rows.SLOPES, first_rows.RATIO)
 _FIRST = ("beta", SLOPE_SCALE, "sd", "cor")
 
 type Coords = dict[str, Sequence[str]]
@@ -30,6 +33,16 @@ class Variable(NamedTuple):
 
 def coords_of(name: str, labels: Sequence[str]) -> Coords:
     return {"coefficient" if name == "beta" else f"{name}_of": labels} if labels else {}
+
+
+def row_coords(model: Model) -> dict[str, Array]:
+    """Each equation's rows, by their positions among the rows of all that were written."""
+    design = model.design
+    written = np.any([equation.has_rows(model.rows) for equation in design.written], axis=0)
+    return {
+        own.variable("row"): np.flatnonzero(own.has_rows(model.rows)[written | own.is_implied])
+        for own in design.equations
+    }
 
 
 def effect_coords(block: Block) -> Coords:
@@ -61,7 +74,7 @@ def derived(model: Model, values: Values) -> dict[str, Variable]:
     """The variables that have no priors of their own."""
     found: dict[str, Variable] = {}
     if model.has_moved_effects:
-        terms = [block.term for block in model.blocks]
+        terms = model.design.covariances
         factors = [term.to_reported @ term.factor(values) for term in terms]
         xp = namespace(*factors)
         spreads = xp.sqrt(xp.concatenate([(factor**2).sum(-1) for factor in factors], axis=-1))
@@ -107,20 +120,43 @@ def reader(variables: Mapping[str, Variable]) -> Reader:
     return read
 
 
+def mean_reader(posterior: xr.Dataset) -> Reader:
+    """Of a posterior's means."""
+
+    @cache
+    def averaged(name: str) -> Variable:
+        variable = posterior[name]
+        coords: Coords = {str(dim): list(posterior.indexes[dim]) for dim in variable.dims[2:3]}
+        return Variable(np.asarray(variable.to_numpy().mean((0, 1))), coords)
+
+    def read(variable: str, labels: Sequence[str] | None = None) -> Numbers:
+        is_wanted = labels is None or len(labels)
+        return reader({variable: averaged(variable)} if is_wanted else {})(variable, labels)
+
+    return read
+
+
+def reported_reader(model: Model, values: Values) -> Reader:
+    """Of the unknowns, and of whichever effects are among the values."""
+    terms = {block.term.variable: block.term for block in model.blocks}
+
+    def read(variable: str, labels: Sequence[str] | None = None) -> Numbers:
+        if term := terms.get(variable):
+            return values[variable] if term.is_as_reported else term.to_reported @ values[variable]
+        if labels is not None and not labels:
+            return np.zeros(0)
+        return reader({variable: joined(model.variables[variable], values)})(variable, labels)
+
+    return read
+
+
 def fixed_coefficients(model: Model, own: EncodedPredictor, values: Values) -> Numbers:
     """Of a predictor's `fixed_columns`: (…, outcomes, columns)."""
     name = own.predictor.linear.name
     if name not in model.unknowns:  # Thresholds stand for a lone intercept.
         return np.zeros((*next(iter(values.values())).shape[:-1], 1, 1))
     pieces = [model.unknowns[name].parameter(values)]
-    if own.other_terms:
-        needed = {"beta"}.union(
-            unknown.variable
-            for term in own.other_terms
-            for unknown in term.unknowns(own.sample_for(term))
-        )
-        read = reader({key: joined(model.variables[key], values) for key in needed})
-        pieces += [term.coefficients(read) for term in own.other_terms]
+    pieces += [term.coefficients(reported_reader(model, values)) for term in own.other_terms]
     return np.concatenate(pieces, axis=-1)
 
 
@@ -138,7 +174,7 @@ def posterior_dataset(model: Model, values: Mapping[str, Array], chains: int) ->
     coords = {"chain": np.arange(chains), "draw": np.arange(draws)}
     variables = {}
     for name, (x, own) in found.items():
-        attrs = {AUXILIARY: 1} if name.startswith(CENTRED) else {}
+        attrs = {AUXILIARY: 1} if name.startswith((CENTRED, *_NUISANCE)) else {}
         variables[name] = (*SAMPLE, *own), x.reshape(chains, draws, *x.shape[1:]), attrs
         coords |= {dim: np.array(labels, dtype=object) for dim, labels in own.items()}
     return xr.Dataset(variables, coords)

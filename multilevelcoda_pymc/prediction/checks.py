@@ -8,11 +8,11 @@ from multilevelcoda_pymc.errors import check_count
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.model.draws import Draws
 from multilevelcoda_pymc.model.prior_draws import draw_from_priors
-from multilevelcoda_pymc.model.variables import posterior_dataset, restored
+from multilevelcoda_pymc.model.variables import posterior_dataset, restored, row_coords
 from multilevelcoda_pymc.prediction.estimates import check_size, labelled_draws
 from multilevelcoda_pymc.prediction.pointwise import pointwise
 from multilevelcoda_pymc.prediction.predict import predict
-from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
+from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
 
 
 def prior_predictive(m: Fit, draws: int = 500, random_seed: Seed = None) -> xr.DataTree:
@@ -21,7 +21,7 @@ def prior_predictive(m: Fit, draws: int = 500, random_seed: Seed = None) -> xr.D
     check_size(draws * len(checked_fit(m).data), "Ask for fewer draws.")
     rng = generator(random_seed)
     prior = posterior_dataset(m.model, draw_from_priors(m.model, draws, rng), 1)
-    outcomes = _replicated(m, surface_of(m, Draws(m.equation, prior)), rng)
+    outcomes = _by_equation(m, [_replicated(own, prior, rng, False) for own in m.outcomes])
     m.idata["prior"] = prior
     m.idata["prior_predictive"] = outcomes
     return m.idata
@@ -33,7 +33,9 @@ def posterior_predictive(m: Fit, draws: int | None = None, random_seed: Seed = N
     `draws` keeps that many per chain. ArviZ needs the same draws in `log_likelihood`, so that
     group follows. Censoring is not applied to the replicated outcomes.
     """
-    m.idata["posterior_predictive"] = replications(m, draws, random_seed)
+    rng = generator(random_seed)
+    outcomes = [replications(own, draws, rng) for own in checked_fit(m).outcomes]
+    m.idata["posterior_predictive"] = _by_equation(m, outcomes)
     if "log_likelihood" in m.idata:
         kept = m.idata["posterior_predictive"].indexes["draw"]
         if not m.idata["log_likelihood"].indexes["draw"].equals(kept):
@@ -44,24 +46,26 @@ def posterior_predictive(m: Fit, draws: int | None = None, random_seed: Seed = N
 def replications(m: Fit, draws: int | None, random_seed: Seed) -> xr.Dataset:
     """New outcomes for the fitted rows."""
     posterior = thinned(m, draws)
-    outcomes = _replicated(m, surface_of(m, posterior), generator(random_seed))
+    outcomes = _replicated(m, posterior.dataset, generator(random_seed), True)
     return outcomes.assign_coords(draw=posterior.dataset["draw"])
 
 
 def log_likelihood(m: Fit) -> xr.DataTree:
     """Add the pointwise `log_likelihood` group to `m.idata`, and return it."""
-    draws = checked_fit(m).unadjusted
+    posterior = checked_fit(m).sampled_posterior
     if "posterior_predictive" in m.idata:
-        kept = m.idata["posterior_predictive"].indexes["draw"]
-        draws = Draws(m.equation, draws.dataset.sel(draw=kept))
-    check_size(draws.count * len(m.data), "Use mc.loo, which works in blocks.")
-    values = np.empty((draws.count, len(m.data)))
-    for rows, block in pointwise(m, draws=draws):
-        values[:, rows] = block
-    labelled = labelled_draws(values, draws.chains, {"row": np.arange(len(m.data))})
-    m.idata["log_likelihood"] = labelled.assign_coords(draw=draws.dataset["draw"]).to_dataset(
-        name="y"
-    )
+        posterior = posterior.sel(draw=m.idata["posterior_predictive"].indexes["draw"])
+    chains = posterior.sizes["chain"]
+    count = chains * posterior.sizes["draw"]
+    check_size(count * len(m.data), "Use mc.loo, which works in blocks.")
+    found = []
+    for own in m.outcomes:
+        values = np.empty((count, len(own.data)))
+        for rows, block in pointwise(own, posterior=posterior):
+            values[:, rows] = block
+        labelled = labelled_draws(values, chains, {"row": np.arange(len(own.data))})
+        found.append(labelled.assign_coords(draw=posterior["draw"]).to_dataset(name="y"))
+    m.idata["log_likelihood"] = _by_equation(m, found)
     return m.idata
 
 
@@ -73,7 +77,7 @@ def log_prior(m: Fit) -> xr.DataTree:
     distribution is part of the model, and its SDs are what has a prior.
     """
     model = checked_fit(m).model
-    draws = m.unadjusted
+    draws = m.outcomes[0].unadjusted
     values = restored(model, draws.dataset)
     densities = {
         name: sum(u.log_prior(model.priors, values) - u.log_jacobian(values) for u in unknowns)
@@ -100,8 +104,21 @@ def thinned(m: Fit, draws: int | None) -> Draws:
     return Draws(m.equation, posterior)
 
 
-def _replicated(m: Fit, surface: Surface, rng: np.random.Generator) -> xr.Dataset:
-    values = predict(m, None, "predictive", "fitted", rng, surface).draws
+def _by_equation(m: Fit, datasets: list[xr.Dataset]) -> xr.Dataset:
+    """With the names and rows of `observed_data`."""
+    rows = row_coords(m.model)
+    renamed = []
+    for equation, own in zip(m.design.equations, datasets, strict=True):
+        names = {x: equation.variable(str(x)) for x in ("y", *own["y"].dims[2:]) if equation.name}
+        renamed.append(own.assign_coords(row=rows[equation.variable("row")]).rename(names))
+    return xr.merge(renamed, join="exact", compat="equals")
+
+
+def _replicated(
+    m: Fit, posterior: xr.Dataset, rng: np.random.Generator, with_neighbours: bool
+) -> xr.Dataset:
+    surface = surface_of(m, Draws(m.equation, posterior))
+    values = predict(m, None, "predictive", "fitted", rng, surface, with_neighbours).draws
     if surface.family.is_discrete:
         values = values.clip(max=2**62).astype(int)
     return values.assign_coords(row=np.arange(len(m.data))).to_dataset(name="y")

@@ -1,6 +1,7 @@
 """The likelihood of whole clusters, with their own effects integrated out by quadrature."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.model.encoded import Block
 from multilevelcoda_pymc.model.likelihood import Likelihood
+from multilevelcoda_pymc.model.matrices import predictor_draws
+from multilevelcoda_pymc.model.residuals import given_previous, normal_values
 from multilevelcoda_pymc.model.surveys import level_weights
-from multilevelcoda_pymc.prediction.measures import predictor_draws
 from multilevelcoda_pymc.prediction.rows import RowEvaluator
 from multilevelcoda_pymc.prediction.surface import surface_of
 from multilevelcoda_pymc.quadrature import normal_nodes
+from multilevelcoda_pymc.terms.series import LatentSeries, correlations
 
 # Some rows' linear predictors and positions, to the sum of their log-likelihoods in each draw.
 type _Sum = Callable[[list[Array], Array], Array]
@@ -22,6 +25,26 @@ type _Sum = Callable[[list[Array], Array], Array]
 
 def cluster_log_likelihood(m: Fit, ids: tuple[str, ...]) -> Iterator[tuple[Array, Array]]:
     """Blocks of cluster positions with their (draws, clusters) log-likelihoods."""
+    design = m.model.design
+    has_latent_series = any(own.has(LatentSeries) for own in design.equations)
+    if design.latent_means or design.linked or has_latent_series:
+        raise Error(
+            f"LOO cannot leave out a whole {':'.join(ids)} that has latent means, a latent series "
+            "or effects of several formulas. Use mc.kfold with the same by=."
+        )
+    labels = clusters(m.data, ids).categories
+    if not m.outcomes[1:]:
+        yield from _of_equation(m, ids)
+        return
+    totals = np.zeros((m.outcomes[0].unadjusted.count, len(labels)))
+    for own in m.outcomes:
+        positions = labels.get_indexer(clusters(own.data, ids).categories)
+        for units, values in _of_equation(own, ids):
+            totals[:, positions[units]] += values
+    yield np.arange(len(labels)), totals
+
+
+def _of_equation(m: Fit, ids: tuple[str, ...]) -> Iterator[tuple[Array, Array]]:
     encoded = m.encoded
     surface = surface_of(m, m.unadjusted)
     members = clusters(m.data, ids)
@@ -43,18 +66,32 @@ def cluster_log_likelihood(m: Fit, ids: tuple[str, ...]) -> Iterator[tuple[Array
     counts = level_weights(m.design, m.data, members, encoded.outcome.weights)
     weights = encoded.outcome.weights / counts[members.codes]
 
+    if series := m.equation.residual_series:
+        if (members.codes[encoded.near.before] != members.codes).any():
+            raise Error(
+                f"Series cross the levels of {':'.join(ids)}. Use mc.kfold with the same by=."
+            )
+        persistence = series.persistence(m.unadjusted.flat)
+        values = normal_values(m.equation, encoded.outcome.y)
+
     def summed(etas: list[Array], rows: Array) -> Array:
-        return likelihood(etas, surface.parameters, rows) @ weights[rows]
+        parameters = surface.parameters
+        if series:
+            carried = correlations(persistence, encoded.near.since[rows])
+            near = replace(encoded.near, before=np.searchsorted(rows, encoded.near.before[rows]))
+            etas, parameters = given_previous(etas, parameters, values[:, rows], carried, near)
+        return likelihood(etas, parameters, rows) @ weights[rows]
 
     def work(cluster: int) -> Array:
         rows = order[ends[cluster - 1] if cluster else 0 : ends[cluster]]
-        pieces = np.array_split(rows, int(np.ceil(len(rows) * surface.count / BLOCK_VALUES)))
+        count = 1 if series else int(np.ceil(len(rows) * surface.count / BLOCK_VALUES))
+        pieces = np.array_split(rows, count)
         if not own:
             return np.sum([summed(evaluator.etas(piece), piece) for piece in pieces], axis=0)
         return _integral(evaluator, summed, pieces, own[0], encoded.is_quadratic)
 
-    for cluster, values in enumerate(threaded(work, range(len(ends)))):
-        yield np.array([cluster]), counts[cluster] * values[:, None]
+    for cluster, total in enumerate(threaded(work, range(len(ends)))):
+        yield np.array([cluster]), counts[cluster] * total[:, None]
 
 
 def _integral(

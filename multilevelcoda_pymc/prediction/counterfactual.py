@@ -7,9 +7,9 @@ from functools import reduce
 import numpy as np
 
 from multilevelcoda_pymc.arrays import Array, blocks, threaded
-from multilevelcoda_pymc.model.matrices import Matrices, stacked
+from multilevelcoda_pymc.model.matrices import Matrices, predictor_draws, stacked
 from multilevelcoda_pymc.prediction.grids import Grid
-from multilevelcoda_pymc.prediction.measures import Measure, integrated, predictor_draws
+from multilevelcoda_pymc.prediction.measures import Measure, integrated
 from multilevelcoda_pymc.prediction.surface import PredictorDraws, Surface
 
 _CACHE_SIZED = 2**16

@@ -171,12 +171,14 @@ def reference_grid(
 
 
 def used_compositions(surface: Surface) -> list[Coordinates]:
-    """The compositions whose coordinates are predictors."""
-    return [
+    """The compositions whose coordinates are predictors, and the base of any that is a change."""
+    used = [
         recipe
         for recipe in surface.compositions
         if any(surface.variables.intersection(names) for names in recipe.keywords().values())
     ]
+    bases = {recipe.base for recipe in used} - {""}
+    return [recipe for recipe in surface.compositions if recipe in used or recipe.name in bases]
 
 
 def at_coordinates(recipe: Coordinates, means: list[Array]) -> dict[str, Array]:

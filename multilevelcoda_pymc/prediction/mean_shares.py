@@ -40,12 +40,13 @@ def arithmetic_mean(surface: Surface, integrate: bool, rows: int) -> tuple[Measu
     probe = main.encode(surface.first_row)
     has_slopes = any(np.ndim(column) for z in probe.z for column in z)
     others_vary = any(predictor.groups for predictor in surface.predictors[1:])
-    takes_groups = integrate and bool(main.groups) and not (has_slopes or others_vary)
+    is_varying = bool(main.groups) or main.series is not None
+    takes_groups = integrate and is_varying and not (has_slopes or others_vary)
     residuals = surface.family.residuals
     if not takes_groups and residuals is None:
         return plain, integrate
-    remains = integrate and not takes_groups and bool(main.groups)
-    root = group_root(main, Matrices.of(probe, 1))[:, :, 0] if takes_groups else None
+    remains = integrate and not takes_groups and is_varying
+    root = group_root([main], [Matrices.of(probe, 1)])[:, :, 0] if takes_groups else None
     least = 0 if remains else min(_MOST_NODES, _NODE_BUDGET // (max(rows, 8) * len(to_logs)))
     noise, weights = _noise(surface, to_logs, root, least)
     factors = close_logs(noise, axis=0).transpose(1, 0, 2).copy()

@@ -7,7 +7,7 @@ import numpy as np
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import check_choice
-from multilevelcoda_pymc.model.matrices import Matrices, linear_predictor
+from multilevelcoda_pymc.model.matrices import Matrices
 from multilevelcoda_pymc.prediction.surface import PredictorDraws, Surface
 from multilevelcoda_pymc.quadrature import normal_nodes
 
@@ -37,58 +37,48 @@ def measure_of(surface: Surface, scale: str) -> Measure:
     )
 
 
-def predictor_draws(coefficients: Array, rows: Matrices, effects: Sequence[Array | None]) -> Array:
-    """η, (outcomes, draws, rows). `effects` are each row's, (draws, effects, rows), or None."""
-    outcomes, draws, columns = coefficients.shape
-    groups = [
-        (
-            u.reshape(draws, outcomes, len(z), -1)
-            .swapaxes(0, 1)
-            .reshape(outcomes * draws, len(z), -1),
-            z,
-        )
-        for u, z in zip(effects, rows.z, strict=True)
-        if u is not None
-    ]
-    eta = linear_predictor(
-        coefficients.reshape(outcomes * draws, columns), rows.x, groups, rows.offset
-    )
-    return eta.reshape(outcomes, draws, -1)
-
-
 def integrated(
     surface: Surface, measure: Measure, etas: list[Array], rows: list[Matrices]
 ) -> Array:
     """The measure averaged over the population of groups. `etas` hold no group effects."""
-    varying = [k for k, predictor in enumerate(surface.predictors) if predictor.groups]
+    varying = [
+        k for k, own in enumerate(surface.predictors) if own.groups or own.series is not None
+    ]
     if measure.is_linear or not varying:
         return measure.compute(etas)
-    roots = [group_root(surface.predictors[k], rows[k]) for k in varying]
-    cuts = np.cumsum([root.shape[-1] for root in roots])
+    root = group_root([surface.predictors[k] for k in varying], [rows[k] for k in varying])
+    roots = np.split(root, np.cumsum([len(etas[k]) for k in varying])[:-1])
     total = np.zeros(())
     # Small group SDs need few nodes for the same accuracy.
-    per_axis = min(int(5 + 8 * roots[0].max()), 31) if cuts[-1] == 1 else None
-    for node, weight in zip(*normal_nodes(int(cuts[-1]), per_axis), strict=True):
+    per_axis = min(int(5 + 8 * root.max()), 31) if len(root) == 1 else None
+    for node, weight in zip(*normal_nodes(len(root), per_axis), strict=True):
         shifted = list(etas)
-        for k, root, piece in zip(varying, roots, np.split(node, cuts[:-1]), strict=True):
-            shifted[k] = etas[k] + np.einsum("...k,k", root, piece)
+        for k, own in zip(varying, roots, strict=True):
+            shifted[k] = etas[k] + np.einsum("...k,k", own, node)
         total = total + weight * measure.compute(shifted)
     return total
 
 
-def group_root(predictor: PredictorDraws, rows: Matrices) -> Array:
-    """The root of the covariance that groups add to η: (outcomes, draws, rows, outcomes)."""
-    outcomes, draws, _ = predictor.coefficients.shape
+def group_root(predictors: Sequence[PredictorDraws], rows: Sequence[Matrices]) -> Array:
+    """The root of the covariance that groups and a latent series add to these predictors' η.
+
+    It is (outcomes, draws, rows, outcomes), with the predictors' outcomes end to end.
+    """
+    sizes = [len(predictor.coefficients) for predictor in predictors]
+    places = np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1], axis=1)
     covariance = np.zeros(())
-    for group, z in zip(predictor.groups, rows.z, strict=True):
-        distinct = z[:, :1] if (z == z[:, :1]).all() else z
-        loadings = np.einsum(
-            "sdqk,qn->sndk", group.factor.reshape(draws, outcomes, len(z), -1), distinct
-        )
-        covariance = covariance + loadings @ loadings.swapaxes(2, 3)
-    root = (
-        np.sqrt(covariance)
-        if outcomes == 1
-        else np.linalg.cholesky(covariance + 1e-14 * np.eye(outcomes))
-    )
+    loadings: dict[object, Array] = {}
+    for predictor, own, place in zip(predictors, rows, places, strict=True):
+        for group, z in zip(predictor.groups, own.z, strict=True):
+            distinct = z[:, :1] if (z == z[:, :1]).all() else z
+            factor = group.factor.reshape(len(group.factor), place.shape[1], len(z), -1)
+            found = np.einsum("sdqk,qn->sndk", factor, distinct)
+            key = group.stream or id(group)
+            loadings[key] = loadings.get(key, 0) + (place @ found if places[1:] else found)
+        if predictor.series is not None:
+            covariance = covariance + predictor.series[:, None, None, None] ** 2 * (place @ place.T)
+    for own_loadings in loadings.values():
+        covariance = covariance + own_loadings @ own_loadings.swapaxes(2, 3)
+    ridge = 1e-14 * np.eye(sum(sizes))
+    root = np.sqrt(covariance) if sum(sizes) == 1 else np.linalg.cholesky(covariance + ridge)
     return np.ascontiguousarray(root.transpose(2, 0, 1, 3))

@@ -42,7 +42,7 @@ def model_rows(surface: Surface, newdata: Data, also: set[str]) -> pd.DataFrame:
         # An earlier day is split around the same cluster means as the present one.
         sources = (r for r in surface.compositions if recipe.is_shift_of(r))
         source = next((r for r in sources if set(r.parts) <= set(frame)), recipe)
-        columns |= _coordinates(recipe, source, frame, surface.data)
+        columns |= new_coordinates(recipe, source, frame, surface.data)
     for name in sorted((surface.variables | also) - set(columns)):
         is_text = surface.data[name].dtype == "category"
         columns[name] = (
@@ -70,7 +70,7 @@ def _known_levels(frame: pd.DataFrame, name: str, fitted: pd.Series) -> pd.Categ
     return values
 
 
-def _coordinates(
+def new_coordinates(
     recipe: Coordinates, source: Coordinates, frame: pd.DataFrame, fitted: pd.DataFrame
 ) -> dict[str, Array]:
     parts = positive_parts(frame, recipe.parts)

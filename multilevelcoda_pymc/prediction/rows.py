@@ -1,7 +1,7 @@
 """Evaluating a model on many rows, a block at a time."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,8 @@ import pandas as pd
 from multilevelcoda_pymc.arrays import Array, blocks
 from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.model.equation import Equation
-from multilevelcoda_pymc.model.matrices import Matrices, matrices
-from multilevelcoda_pymc.prediction.measures import predictor_draws
+from multilevelcoda_pymc.model.matrices import Matrices, matrices, predictor_draws
+from multilevelcoda_pymc.model.residuals import Arguments
 from multilevelcoda_pymc.prediction.surface import GroupDraws, Surface
 
 
@@ -21,8 +21,39 @@ class _Membership:
     positions: Array  # of each of its levels among the fitted ones
 
 
+class GroupEffects:
+    """Each row's effects in a frame. A group that was not fitted gets effects of its own."""
+
+    def __init__(self, frame: pd.DataFrame, seed: int) -> None:
+        self._frame = frame
+        self._seed = seed
+        self._members: dict[Callable, _Membership | None] = {}
+
+    def membership(self, group: GroupDraws) -> _Membership | None:
+        if group.positions not in self._members:
+            ids = clusters(self._frame, group.ids) if set(group.ids) <= set(self._frame) else None
+            found = None if ids is None else _Membership(ids, group.positions(ids.categories))
+            self._members[group.positions] = found
+        return self._members[group.positions]
+
+    def __call__(self, group: GroupDraws, rows: Array) -> Array | None:
+        """(draws, effects, rows); None if the frame lacks the ids."""
+        if (member := self.membership(group)) is None:
+            return None
+        levels, inverse = np.unique(member.ids.codes[rows], return_inverse=True)
+        positions = member.positions[levels]
+        effects = np.array(group.effects(np.maximum(positions, 0)))
+        for k in np.flatnonzero(positions < 0):
+            # Seeded by the id, so a new group is the same group in every block.
+            name = hashlib.sha256(member.ids.categories[levels[k]].encode()).digest()
+            rng = np.random.default_rng([self._seed, *group.stream, int.from_bytes(name[:16])])
+            normals = rng.standard_normal(group.factor.shape[::2])
+            effects[..., k] = np.einsum("sij,sj->si", group.factor, normals)
+        return effects.take(inverse, axis=2)
+
+
 class RowEvaluator:
-    """Linear predictors for a typed frame. A group that was not fitted gets effects of its own."""
+    """Linear predictors for a typed frame, whose rows are taken one by one."""
 
     def __init__(
         self,
@@ -36,23 +67,12 @@ class RowEvaluator:
         self.size = len(frame)
         self.seed = seed
         self.matrices = [matrices(predictor, frame) for predictor in equation.predictors]
-        self._members: list[list[_Membership | None]] = []
-        for predictor in surface.predictors:
-            present = [with_groups and set(group.ids) <= set(frame) for group in predictor.groups]
-            ids = [
-                clusters(frame, g.ids) if has else None
-                for g, has in zip(predictor.groups, present, strict=True)
-            ]
-            self._members.append(
-                [
-                    None if x is None else _Membership(x, g.positions(x.categories))
-                    for g, x in zip(predictor.groups, ids, strict=True)
-                ]
-            )
+        self._effects = GroupEffects(frame if with_groups else frame[[]], seed)
 
     def blocks(self) -> Iterator[Array]:
         """Row positions, with each group's rows together so that its effects are read once."""
-        member = next((m for members in self._members for m in members if m), None)
+        groups = (group for predictor in self.surface.predictors for group in predictor.groups)
+        member = next(filter(None, [self._effects.membership(group) for group in groups]), None)
         order = (
             np.argsort(member.positions[member.ids.codes], kind="stable")
             if member
@@ -66,11 +86,7 @@ class RowEvaluator:
 
     def effects(self, index: int, rows: Array) -> list[Array | None]:
         """Each row's effects in each grouping of one predictor."""
-        groups = self.surface.predictors[index].groups
-        return [
-            None if member is None else self._effects(group, member, rows, (index, k))
-            for k, (group, member) in enumerate(zip(groups, self._members[index], strict=True))
-        ]
+        return [self._effects(group, rows) for group in self.surface.predictors[index].groups]
 
     def etas(self, rows: Array) -> list[Array]:
         return [
@@ -80,37 +96,30 @@ class RowEvaluator:
             )
         ]
 
+    def arguments(self, rows: Array, is_drawn: bool = False) -> Arguments:
+        """Each η and the family's other parameters. If `is_drawn`, they are for new outcomes."""
+        return self.etas(rows), self.surface.parameters
+
     def with_fresh_groups(
         self, etas: list[Array], rows: Array, rng: np.random.Generator
     ) -> list[Array]:
-        """`etas` plus the effects of a new group for every row."""
+        """`etas` plus the effects of a new group, and a new latent series, for every row."""
         shifted = []
+        normals: dict[tuple[int, ...], Array] = {}
         for eta, predictor, own in zip(
             etas, self.surface.predictors, self.taken(rows), strict=True
         ):
-            effects = [
-                g.factor @ rng.standard_normal((*g.factor.shape[:2], len(rows)))
-                for g in predictor.groups
-            ]
-            shifted.append(
-                eta + predictor_draws(predictor.coefficients[..., :0], own.only_groups(), effects)
-            )
+            for group in predictor.groups:
+                if group.stream not in normals:
+                    normals[group.stream] = rng.standard_normal(
+                        (*group.factor.shape[::2], len(rows))
+                    )
+            effects = [group.factor @ normals[group.stream] for group in predictor.groups]
+            added = predictor_draws(predictor.coefficients[..., :0], own.only_groups(), effects)
+            if predictor.series is not None:
+                added = added + predictor.series[:, None] * rng.standard_normal(eta.shape)
+            shifted.append(eta + added)
         return shifted
 
     def taken(self, rows: Array) -> list[Matrices]:
         return [own.take(rows) for own in self.matrices]
-
-    def _effects(
-        self, group: GroupDraws, member: _Membership, rows: Array, stream: tuple[int, int]
-    ) -> Array:
-        levels, inverse = np.unique(member.ids.codes[rows], return_inverse=True)
-        positions = member.positions[levels]
-        effects = np.array(group.effects(np.maximum(positions, 0)))
-        for k in np.flatnonzero(positions < 0):
-            # Seeded by the id, so a new group is the same group in every block.
-            name = hashlib.sha256(member.ids.categories[levels[k]].encode()).digest()
-            rng = np.random.default_rng([self.seed, *stream, int.from_bytes(name[:16])])
-            effects[..., k] = np.einsum(
-                "sij,sj->si", group.factor, rng.standard_normal(group.factor.shape[:2])
-            )
-        return effects.take(inverse, axis=2)

@@ -15,7 +15,11 @@ from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.families.family import Family, Given
 from multilevelcoda_pymc.families.links import Link
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.draws import Draws
+from multilevelcoda_pymc.terms.group import Group
+from multilevelcoda_pymc.terms.linked import Linked
+from multilevelcoda_pymc.terms.series import LatentSeries
 from multilevelcoda_pymc.terms.shares import Shares
 from multilevelcoda_pymc.terms.term import Encoded
 
@@ -27,7 +31,9 @@ class GroupDraws:
     ids: tuple[str, ...]
     positions: Callable[[pd.Index | Array], Array]  # level labels to positions, -1 for a new level
     effects: Callable[[Array], Array]  # positions to (draws, effects, levels)
-    factor: Array  # the root of their covariance, (draws, effects, effects)
+    # Loadings on standard normals, (draws, effects, normals), which one `stream`'s groups share.
+    factor: Array
+    stream: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class PredictorDraws:
     encode: Callable[[Columns], Encoded]
     coefficients: Array  # (outcomes, draws, columns)
     groups: list[GroupDraws]
+    series: Array | None = None  # the SD of any latent series, (draws,)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +64,7 @@ class Surface:
     parameters: dict[str, Array]
     chains: int
     stepped: frozenset[str] = frozenset()  # numbers that references treat like factors
+    draws: Draws | None = None  # if it is of a `Fit`
 
     @property
     def count(self) -> int:
@@ -78,10 +86,10 @@ class Surface:
     def groupings(self) -> list[tuple[str, ...]]:
         return sorted({group.ids for predictor in self.predictors for group in predictor.groups})
 
-    def values(self, etas: list[Array]) -> Given:
+    def values(self, etas: list[Array], parameters: dict[str, Array] | None = None) -> Given:
         """The family's parameters, from each predictor's (outcomes, draws, rows) values."""
         named = {p.parameter: eta for p, eta in zip(self.predictors, etas, strict=True)}
-        return self.family.values(self.link, self.response, named, self.parameters)
+        return self.family.values(self.link, self.response, named, parameters or self.parameters)
 
     def __repr__(self) -> str:
         return f"A {self.family.name} model of {self.response.name}, ready for substitution"
@@ -94,27 +102,23 @@ def surface_of(m: Fit | Surface, draws: Draws | None = None) -> Surface:
     draws = draws or checked_fit(m).arrays()
     design = m.design
     equation = m.equation
+    series = equation.term(LatentSeries)
     predictors = [
         PredictorDraws(
             predictor.parameter,
             predictor.outcomes,
             predictor.encode,
             coefficients,
-            [
-                GroupDraws(
-                    group.ids,
-                    partial(draws.level_positions, group),
-                    partial(draws.effects, group),
-                    draws.factor(group),
-                )
-                for group in predictor.groups
-            ],
+            [group_draws(m.model.design, draws, group) for group in predictor.groups],
+            draws.flat("sd", series.labels)[:, 0]
+            if series and predictor is equation.main
+            else None,
         )
         for predictor, coefficients in zip(equation.predictors, draws.coefficients, strict=True)
     ]
     shares = {factor.labels: factor for factor in design.factors() if isinstance(factor, Shares)}
     return Surface(
-        m.data,
+        m.reference_rows,
         design.compositions,
         tuple(shares.values()),
         design.variables,
@@ -126,6 +130,24 @@ def surface_of(m: Fit | Surface, draws: Draws | None = None) -> Surface:
         draws.parameters,
         draws.chains,
         frozenset(design.stepped_variables),
+        draws,
+    )
+
+
+def group_draws(design: Design, draws: Draws, group: Group) -> GroupDraws:
+    whole = design.covariance_of(group)
+    factor = draws.factor(whole)
+    if isinstance(whole, Linked):
+        factor = factor[:, whole.span(group, is_reported=True)]
+    first = whole.members[0] if isinstance(whole, Linked) else group
+    places = {
+        own.variable: (index, k)
+        for index, predictor in enumerate(design.predictors)
+        for k, own in enumerate(predictor.groups)
+    }
+    positions = partial(draws.level_positions, group)
+    return GroupDraws(
+        group.ids, positions, partial(draws.effects, group), factor, places[first.variable]
     )
 
 

@@ -28,7 +28,7 @@ from multilevelcoda_pymc.priors.unknowns import Priors, Spreads
 
 _LKJ = ("LKJCorr", "LKJ", "LKJCholeskyCov")
 _JOINT_SPREAD = 0.6  # in outcome SDs: what the slopes of one learned scale add to η together
-DOMAINS = {"positive": (0, np.inf), "unit": (0, 1)}
+DOMAINS = {"positive": (0, np.inf), "unit": (0, 1), "signed": (-1, 1)}
 
 
 class PriorTable(Mapping[str, PriorLike | float]):
@@ -174,7 +174,9 @@ def _checked(spec: PriorSpec, slot: Slot) -> PriorSpec:
         or upper > highest
         or (slot.domain == "ordered" and np.isfinite([lower, upper]).any())
     ):
-        example = {"positive": "HalfNormal", "unit": "Beta"}.get(slot.domain, "Normal")
+        example = {"positive": "HalfNormal", "unit": "Beta", "signed": "Uniform"}.get(
+            slot.domain, "Normal"
+        )
         raise Error(f"{refusal} the parameter lies in ({lowest}, {highest}). Try {example}.")
     if slot.is_symmetric and (spec.name != "Normal" or spec.args.get("mu", 0) != 0):
         raise Error(f"{refusal} only Normal(mu=0, sigma=…) treats the parts alike.")

@@ -6,8 +6,11 @@ from importlib.metadata import version
 from multilevelcoda_pymc.backends.protocol import ATTACHED
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.model.latent_learning import latent_compositions
 from multilevelcoda_pymc.prediction.grids import used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface
+from multilevelcoda_pymc.terms.first_rows import FirstRows
+from multilevelcoda_pymc.terms.series import Autoregression
 
 _COMPOSITIONS = (
     "Le, Dumuid, Stanford and Wiley (2025). Bayesian multilevel compositional data analysis with "
@@ -30,9 +33,12 @@ def is_split(surface: Surface, recipe: Coordinates) -> bool:
     return any(surface.variables.intersection(recipe.columns(level)) for level in recipe.levels)
 
 
-def methods(m: Fit, surface: Surface, analyses: Sequence[str]) -> list[str]:
+def methods(m: Fit, surfaces: Sequence[Surface], analyses: Sequence[str]) -> list[str]:
     """A paragraph to adapt for a paper, then what to cite. `analyses` describe the results."""
-    recipes = fitted_compositions(surface)
+    recipes = list(
+        dict.fromkeys(x for own in surfaces for x in fitted_compositions(own) if not x.lag_means)
+    )
+    split = [recipe for recipe in recipes if any(is_split(own, recipe) for own in surfaces)]
     packages = ", ".join(
         f"{name} {version(name)}" for name in ("multilevelcoda_pymc", "PyMC", "nutpie", "ArviZ")
     )
@@ -40,46 +46,52 @@ def methods(m: Fit, surface: Surface, analyses: Sequence[str]) -> list[str]:
     if m.design.survey:
         estimates = "the means and equal-tailed 95% intervals of the adjusted draws"
     sentences = [
-        *(_coordinates(surface, recipe) for recipe in recipes),
-        *_model(m, surface),
+        *(_coordinates(m, recipe, recipe in split) for recipe in recipes),
+        *_model(m, surfaces),
         *analyses,
         f"We report {estimates}. This report was made with {packages}.",
     ]
     cited = {
         _COMPOSITIONS: bool(recipes),
-        _LEVELS: any(is_split(surface, recipe) for recipe in recipes),
-        surface.family.source: bool(surface.family.source),
-        _SHARES: bool(surface.shares),
+        _LEVELS: bool(split),
+        **{own.family.source: bool(own.family.source) for own in surfaces},
+        _SHARES: any(own.shares for own in surfaces),
         _NUTS: True,
     }
     return [" ".join(sentences), *(text for text, is_used in cited.items() if is_used)]
 
 
-def _coordinates(surface: Surface, recipe: Coordinates) -> str:
+def _coordinates(m: Fit, recipe: Coordinates, has_levels: bool) -> str:
     sentence = (
         f"The parts {', '.join(recipe.parts)} were closed to {recipe.total:g} and expressed as "
         f"{recipe.transform} coordinates"
     )
-    if not is_split(surface, recipe):
+    if not has_levels:
         return f"{sentence}."
+    center = "latent" if recipe in latent_compositions(m.model.design) else recipe.center
     return (
         f"{sentence}, split into between and within components around each "
-        f"{' and '.join(recipe.idvars)}'s {recipe.center} mean."
+        f"{' and '.join(recipe.idvars)}'s {center} mean."
     )
 
 
-def _model(m: Fit, surface: Surface) -> Iterator[str]:
+def _model(m: Fit, surfaces: Sequence[Surface]) -> Iterator[str]:
     spec = m.spec
     settings = m.settings
-    if surface.shares:
+    surface = surfaces[0]
+    if any(own.shares for own in surfaces):
         yield "Covariates that sum to one were given coefficients that sum to zero."
-    plain = f"{surface.family.name.replace('_', ' ')} family, {surface.link.name} link"
-    family = surface.family.description or plain
+    family = "; ".join(
+        own.family.description
+        or f"{own.family.name.replace('_', ' ')} family, {own.link.name} link"
+        for own in surfaces
+    )
     subset = f" with {spec.subset}" if spec.subset else ""
     yield (
         f"We fitted the Bayesian model {m.formula} ({family}) to {len(m.data):,} rows{subset}, "
         "with the priors listed above."
     )
+    yield from _sequences(m)
     if surface.response.weights:
         kind = "frequency" if surface.response.frequency_weights else "survey"
         yield f"Rows had the {kind} weights {surface.response.weights}."
@@ -100,3 +112,25 @@ def _model(m: Fit, surface: Surface) -> Iterator[str]:
             f"The draws were then mapped to the sandwich covariance of the design ({survey}), and "
             "widened as a t distribution."
         )
+
+
+def _sequences(m: Fit) -> Iterator[str]:
+    design = m.model.design
+    for equation in design.equations:
+        name = equation.response.name
+        if equation.is_implied:
+            yield (
+                "Latent means were estimated jointly, from a multilevel normal model of the "
+                "coordinates on the other covariates."
+            )
+        elif equation.has(Autoregression) and design.timeline:
+            kind = (
+                "The residuals" if equation.residual_series else "A latent series in the predictor"
+            )
+            time = design.timeline.time
+            yield f"{kind} of {name} followed a first-order autoregression in {time}."
+        elif equation.has(FirstRows):
+            yield (
+                f"The lag of {name} was centred on its latent mean, and rows with no previous "
+                "value had their own variance and within-cluster slopes."
+            )

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 
 import jinja2
@@ -14,7 +14,7 @@ from multilevelcoda_pymc.effects.movable import all_movables
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.files import write_file
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
+from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
 from multilevelcoda_pymc.reporting import results, sections
 from multilevelcoda_pymc.reporting.methods import methods
 from multilevelcoda_pymc.reporting.sections import Item
@@ -38,33 +38,28 @@ def report(
     by default about 10 minutes' share of a day. `labels` renames parts and the outcome, and
     `notes` are added to the description of the sample.
     """
-    surface = surface_of(checked_fit(m))
+    fits = checked_fit(m).outcomes
     labels = dict(labels or {})
     if delta is not None and (checked_finite(delta, "delta").ndim or delta <= 0):
         raise Error("delta must be one amount above zero, such as 10.")
-    movables = all_movables(surface)
-    deltas = [delta or float(f"{parts.total / 144:.1g}") for parts in movables]
-    sets = results.adjusted_sets(m, surface, bool(movables))
-    content = {
-        "Sample": [*notes, *sections.sample(m, surface)],
+    surfaces = [surface_of(own) for own in fits]
+    content: dict[str, Iterable[Item]] = {
+        "Sample": [*notes, *sections.sample(m, surfaces)],
         "Model and priors": sections.model(m),
         "Checks": sections.checks(m, labels),
-        "Coefficients": sections.coefficients(m, surface),
-        "Hazard ratios"
-        if surface.family.has_baseline
-        else "Adjusted means": results.adjusted_means(surface, sets, labels),
-        "Pivot coordinates": results.pivots(m, movables, labels),
-        "Substitution": (
-            x
-            for parts, own in zip(movables, deltas, strict=True)
-            for x in results.substitutions(surface, parts, own, labels)
-        ),
-        "Methods": methods(m, surface, results.described(surface, bool(sets), bool(movables))),
+        "Coefficients": sections.coefficients(m),
     }
+    analyses = []
+    for own, surface in zip(fits, surfaces, strict=True):
+        found, described = _results(own, surface, delta, labels)
+        whose = f": {_subject(surface, labels)}" if fits[1:] else ""
+        content |= {f"{heading}{whose}": items for heading, items in found.items()}
+        analyses += (
+            [f"For {_subject(surface, labels)}: {x}" for x in described] if fits[1:] else described
+        )
+    content["Methods"] = methods(m, surfaces, analyses)
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    response = surface.response
-    name = "the composition" if response.composition else str(response.event or response.name)
-    subject = f"time to {labels.get(name, name)}" if response.event else labels.get(name, name)
+    subject = " and ".join(_subject(surface, labels) for surface in surfaces)
     page = environment.get_template("page.html").render(
         title=title or f"Analysis of {subject}",
         unconverged=bool(m.convergence_problems()),
@@ -76,6 +71,39 @@ def report(
         },
     )
     write_file(path, page.encode())
+
+
+def _results(
+    m: Fit, surface: Surface, delta: float | None, labels: dict[str, str]
+) -> tuple[dict[str, Iterable[Item]], list[str]]:
+    """One outcome's sections, and how they were computed."""
+    # A composition's effect on its own next day is among the coefficients.
+    outcome = surface.response.composition
+    movables = [
+        x
+        for x in all_movables(surface)
+        if not (outcome and x.recipe and x.recipe.is_shift_of(outcome))
+    ]
+    sets = results.adjusted_sets(m, surface, bool(movables))
+    means = "Hazard ratios" if surface.family.has_baseline else "Adjusted means"
+    found: dict[str, Iterable[Item]] = {
+        means: results.adjusted_means(surface, sets, labels),
+        "Pivot coordinates": results.pivots(m, movables, labels),
+        "Substitution": (
+            item
+            for parts in movables
+            for item in results.substitutions(
+                surface, parts, delta or float(f"{parts.total / 144:.1g}"), labels
+            )
+        ),
+    }
+    return found, results.described(surface, bool(sets), bool(movables))
+
+
+def _subject(surface: Surface, labels: dict[str, str]) -> str:
+    response = surface.response
+    name = "the composition" if response.composition else str(response.event or response.name)
+    return f"time to {labels.get(name, name)}" if response.event else labels.get(name, name)
 
 
 def _rendered(item: Item, labels: dict[str, str]) -> dict[str, object]:

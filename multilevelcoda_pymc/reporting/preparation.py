@@ -15,8 +15,9 @@ from multilevelcoda_pymc.data.impute import impute
 from multilevelcoda_pymc.data.parts import read_parts
 from multilevelcoda_pymc.data.totals import closure_advice, shared_total
 from multilevelcoda_pymc.errors import DataError, DataWarning, check_choice, warn
-from multilevelcoda_pymc.formula.syntax import MisplacedError, parse, parse_expression
+from multilevelcoda_pymc.formula.syntax import MisplacedError, lagged_name, parse, parse_expression
 from multilevelcoda_pymc.io.reading import Request, read_table
+from multilevelcoda_pymc.model.specification import chosen_kinds
 
 _DERIVED = re.compile(r"[bw]?ilr\d*(_.+)?|raw_total")
 
@@ -30,20 +31,24 @@ class Closure:
     imputation: str
     detection_limit: float | None
     rounded: bool
+    center: str
 
 
 def prepared(
     file: Path,
     parts: list[str],
     ids: list[str],
+    time: str | None,
     formula: str,
+    families: list[str],
     selection: Selection,
     closure: Closure,
     reading: dict[str, str | None],
 ) -> Composition:
     """Read the columns that the model needs, deal with zeros and gaps, and add the coordinates."""
     check_choice("--decimal", reading["decimal"] or ".", (".", ","))
-    outcomes, named = _names(formula, selection)
+    outcomes, named = _names(formula, families, selection)
+    named += filter(None, [time])
     others = [name for name in named if not _DERIVED.fullmatch(name) and name not in ids]
     design = [*selection.strata, *selection.psu]
     frame = read_table(file, Request(parts, others, [*ids, *design], outcomes, **reading))
@@ -58,10 +63,19 @@ def prepared(
     filled = _filled(frame, parts, closure)
     if design:  # Rows that were left out still count towards the design's units.
         filled = frame.assign(**filled[parts].reindex(frame.index))
-    return complr(filled, parts, ids, total, missing="keep", rescale=closure.rescale)
+    return complr(
+        filled,
+        parts,
+        ids,
+        total,
+        center=closure.center,
+        time=time,
+        missing="keep",
+        rescale=closure.rescale,
+    )
 
 
-def _names(formula: str, selection: Selection) -> tuple[list[str], list[str]]:
+def _names(formula: str, families: list[str], selection: Selection) -> tuple[list[str], list[str]]:
     """The columns on the left-hand side, and all that the model reads."""
     text = formula
     try:
@@ -71,8 +85,10 @@ def _names(formula: str, selection: Selection) -> tuple[list[str], list[str]]:
             nodes.append(parse_expression(text := selection.subset))
     except MisplacedError as error:
         raise error.pointing_into(text) from None
-    outcomes = [name.text for name in sides[0][0].names()]
-    named = [name.text for node in nodes for name in node.names()]
+    parameters = {p.name for own, _ in chosen_kinds(families, None, ()) for p in own.parameters}
+    lefts = [sides[0][0], *(left for left, _ in sides[1:] if left.text not in parameters)]
+    outcomes = [name.text for left in lefts for name in left.names()]
+    named = [lagged_name(name.text) or name.text for node in nodes for name in node.names()]
     return outcomes, [*outcomes, *named, *filter(None, [selection.weights])]
 
 

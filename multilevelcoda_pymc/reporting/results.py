@@ -20,6 +20,7 @@ from multilevelcoda_pymc.prediction.grids import covariates
 from multilevelcoda_pymc.prediction.interval_text import UNSUPPORTED, UNSUPPORTED_NOTE
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.reporting.sections import Items, Labels, id_columns
+from multilevelcoda_pymc.terms.first_rows import FirstRows
 
 _MOST_PLOTTED_PARTS = 8
 _MOST_LEVELS = 12
@@ -28,10 +29,13 @@ _MOST_PAIRED_LEVELS = 4
 
 def adjusted_sets(m: Fit, surface: Surface, has_moves: bool) -> list[tuple[str, ...]]:
     """The covariates to show means by: pairs that interact, and any others one at a time."""
+    first = m.equation.term(FirstRows)
     names = [
         name
         for name in covariates(surface)
         if name not in id_columns(m)
+        and name not in m.design.latent_columns
+        and not (first and name == first.column)
         and (name not in surface.factors or surface.data[name].nunique() <= _MOST_LEVELS)
     ]
     terms = [term.variables for p in m.design.predictors for term in p.products]
@@ -76,6 +80,7 @@ def adjusted_means(surface: Surface, sets: list[tuple[str, ...]], labels: Labels
 def pivots(m: Fit, movables: list[Movable], labels: Labels) -> Items:
     for parts in movables:
         if parts.recipe:
+            yield from _which(parts)
             yield from _estimates(pivot_coord(m, composition=parts.name or "ilr"), labels)
 
 
@@ -92,6 +97,7 @@ def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels
             composition=parts.name or "ilr",
             contrast=contrast,
         )
+    yield from _which(parts)
     table = result.table(delta, labels=labels)
     caption = (
         f"{result.quantity} when {delta:g} (of {parts.total:g}) moves from the column's part to "
@@ -129,6 +135,15 @@ def described(surface: Surface, has_means: bool, has_moves: bool) -> list[str]:
             + (f", with {' and '.join(held)}." if held else ".")
         )
     return sentences
+
+
+def _which(parts: Movable) -> Items:
+    if parts.base:
+        yield "These moves take place between the baseline and a later wave."
+    elif parts.recipe and parts.recipe.lag_means:
+        yield "These moves take place on the day before."
+    elif parts.name:
+        yield f"These moves are in the composition {parts.name}."
 
 
 def _has_hazards(surface: Surface) -> bool:

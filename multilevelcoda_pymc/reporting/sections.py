@@ -1,7 +1,7 @@
 """The report's sections, as lists of sentences, tables and figures. All are aggregates."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -45,27 +45,40 @@ def names_an_id(m: Fit, names: pd.Index) -> np.ndarray:
     return np.array([any(mark in name for mark in marks) for name in names], dtype=bool)
 
 
-def sample(m: Fit, surface: Surface) -> Items:
-    outcome = m.encoded.outcome
+def sample(m: Fit, surfaces: Sequence[Surface]) -> Items:
     yield m.heading()[2].removeprefix("Data:").strip() + "."
-    if surface.response.frequency_weights:
-        yield f"They stand for {outcome.weights.sum():,.0f} observations."
-    if surface.response.event:
-        counts = outcome.weights if surface.response.frequency_weights else 1
-        events = np.sum((outcome.censoring == 0) * counts)
-        yield f"{events:,.0f} events were seen, in follow-up of up to {outcome.y.max():.4g}."
+    for own in m.outcomes:
+        yield from _counts(own)
     if m.design.survey:
         yield f"The survey's design has {m.design.survey}."
     if m.imputations > 1:
         yield f"Results pool {m.imputations} imputations, and the figures below combine them."
-    for recipe in fitted_compositions(surface):
-        is_outcome = recipe == surface.response.composition
-        if not is_split(surface, recipe):
-            recipe = replace(recipe, idvars=())
-        rows = _with_parts(m.data, recipe, is_outcome)
-        for title, table in _descriptions(surface, rows, recipe).items():
-            yield f"{title}{f' ({recipe.name})' if recipe.name else ''}."
-            yield table
+    described = set()
+    for own, surface in zip(m.outcomes, surfaces, strict=True):
+        for whole in (
+            x for x in fitted_compositions(surface) if x not in described and not x.lag_means
+        ):
+            described.add(whole)
+            recipe = (
+                whole if any(is_split(x, whole) for x in surfaces) else replace(whole, idvars=())
+            )
+            rows = _with_parts(own.data, recipe, whole == surface.response.composition)
+            for title, table in _descriptions(surface, rows, recipe).items():
+                yield f"{title}{f' ({recipe.name})' if recipe.name else ''}."
+                yield table
+
+
+def _counts(m: Fit) -> Items:
+    outcome = m.encoded.outcome
+    response = m.equation.response
+    if m.equation.name:
+        yield f"{len(m.data):,} of them inform the equation of {m.equation.name}."
+    if response.frequency_weights:
+        yield f"They stand for {outcome.weights.sum():,.0f} observations."
+    if response.event:
+        counts = outcome.weights if response.frequency_weights else 1
+        events = np.sum((outcome.censoring == 0) * counts)
+        yield f"{events:,.0f} events were seen, in follow-up of up to {outcome.y.max():.4g}."
 
 
 def _descriptions(
@@ -94,6 +107,7 @@ def _descriptions(
     if recipe.idvars and not kind:
         title = "ICC: each level's share of the variance"
         tables[title] = describe.intraclass_correlations(rows, recipe)
+        tables[describe.RELIABILITY] = describe.reliability(rows, recipe)
     return tables
 
 
@@ -131,6 +145,11 @@ def checks(m: Fit, labels: Labels) -> Items:
         rf"(?<={re.escape(name + end)}\[)" for name in id_columns(m) for end in ("", ")", "`", "`)")
     )
     yield from (re.sub(rf"(?:{levels or '$^'}).*?(?=\][':)])", "…", text) for text in problems)
+    for own in m.outcomes:
+        yield from _predictive_check(own, labels)
+
+
+def _predictive_check(m: Fit, labels: Labels) -> Items:
     if len(m.encoded.outcome.y) > MAX_PANELS:
         yield "There are too many parts to show a predictive check of each."
     elif m.encoded.outcome.censoring.max() > 1:
@@ -140,10 +159,15 @@ def checks(m: Fit, labels: Labels) -> Items:
         yield plot_ppc(m, random_seed=0, labels=labels)
 
 
-def coefficients(m: Fit, surface: Surface) -> Items:
+def coefficients(m: Fit) -> Items:
     summary = m.summary()
-    if surface.family.has_baseline:
-        yield "Slopes are log hazard ratios. Intercept and baseline describe the baseline hazard."
-    elif surface.link.name != "identity":
-        yield f"Coefficients are on the {surface.link.name} scale."
+    for equation in m.design.equations:
+        whose = f" of {equation.name}" if equation.name else ""
+        if equation.family.has_baseline:
+            yield (
+                f"Slopes{whose} are log hazard ratios. Intercept and baseline describe the "
+                "baseline hazard."
+            )
+        elif equation.link.name != "identity":
+            yield f"Coefficients{whose} are on the {equation.link.name} scale."
     yield summary[~names_an_id(m, summary.index)].round({"r_hat": 2, "ess_bulk": 0, "ess_tail": 0})

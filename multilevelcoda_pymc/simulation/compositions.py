@@ -26,8 +26,10 @@ class Population:
     between: Array
     within: Array
 
-    def draw(self, sizes: Array, autocorrelation: float, rng: np.random.Generator) -> pd.DataFrame:
-        """`ID`, `Time` and the parts. Deviations follow a stationary first-order autoregression."""
+    def draw(
+        self, sizes: Array, autocorrelation: float, rng: np.random.Generator
+    ) -> tuple[pd.DataFrame, Array]:
+        """`ID`, `Time` and the parts, with stationary AR(1) deviations; and the clusters' means."""
         cluster = np.repeat(np.arange(len(sizes)), sizes)
         time = np.arange(len(cluster)) - (np.cumsum(sizes) - sizes)[cluster]
         deviations = rng.multivariate_normal(0 * self.mean, self.within, len(cluster))
@@ -39,9 +41,10 @@ class Population:
                 deviations[rows] = autocorrelation * deviations[rows - 1] + fresh
         centres = rng.multivariate_normal(self.mean, self.between, len(sizes))
         amounts = ilr_inverse(centres[cluster] + deviations, total=self.total)
-        return pd.DataFrame(
+        frame = pd.DataFrame(
             {"ID": cluster + 1, "Time": time + 1} | dict(zip(self.parts, amounts.T, strict=True))
         )
+        return frame, centres
 
 
 def population(

@@ -1,6 +1,7 @@
 """Outcomes from a formula and true parameter values, through the code that predicts from fits."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,27 +12,32 @@ from multilevelcoda_pymc.backends.protocol import Settings
 from multilevelcoda_pymc.columns.response import Response
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import keywords
-from multilevelcoda_pymc.errors import Error, FormulaError, listing, nearest
+from multilevelcoda_pymc.errors import DataWarning, Error, FormulaError, listing, nearest, silenced
 from multilevelcoda_pymc.families.family import Family
-from multilevelcoda_pymc.families.registry import find_family
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.fitting.summary import parameter_names
+from multilevelcoda_pymc.formula.syntax import lag_name
 from multilevelcoda_pymc.model.binding import (
     Formula,
     formula_text,
-    left_side,
     with_independent_rows,
+    written_equations,
 )
 from multilevelcoda_pymc.model.draws import Draws
+from multilevelcoda_pymc.model.encoded import EncodedEquation
+from multilevelcoda_pymc.model.equation import Equation
 from multilevelcoda_pymc.model.model import CENTRED, Model
 from multilevelcoda_pymc.model.prior_draws import draw_from_priors
-from multilevelcoda_pymc.model.specification import specify
+from multilevelcoda_pymc.model.specification import Families, Links, chosen_kinds, specify
 from multilevelcoda_pymc.model.variables import posterior_dataset
 from multilevelcoda_pymc.priors.choice import DOMAINS
 from multilevelcoda_pymc.priors.correlations import correlations
 from multilevelcoda_pymc.priors.specs import SLOPE_SCALE
 from multilevelcoda_pymc.priors.unknowns import Simplex
 from multilevelcoda_pymc.simplex.operations import checked_finite
+from multilevelcoda_pymc.simulation.generation import with_levels
+from multilevelcoda_pymc.terms.first_rows import RATIO, SLOPES, FirstRows
+from multilevelcoda_pymc.terms.linked import Linked
 
 type Truth = Mapping[str, ArrayLike]
 
@@ -39,78 +45,84 @@ type Truth = Mapping[str, ArrayLike]
 def true_model(
     formula: Formula,
     comp: Composition,
-    family: str | Family,
-    link: str | None,
+    family: Families,
+    link: Links,
     truth: Truth,
     categories: Sequence[object] | None,
     follow_up: float | None,
     rng: np.random.Generator,
 ) -> Fit:
     """A `Fit` whose one draw is the truth, with group effects drawn from their distribution."""
-    record = find_family(family)
-    response = left_side(formula_text(formula), comp.coordinates)
-    data = Composition(
-        comp.data.assign(
-            **_placeholders(response, record, len(comp.data), categories, follow_up, comp.data)
-        ),
-        comp.coordinates,
-    )
-    record = record.form_with(truth)
-    model = specify(with_independent_rows(formula, "ID"), data, record, link)
-    (equation,) = model.design.equations
+    kinds = chosen_kinds(family, link, truth)
+    frame = comp.data
+    for k, own in enumerate(written_equations(formula_text(formula), kinds, comp.coordinates)):
+        columns = _placeholders(own.response, own.family, k, categories, follow_up, frame)
+        frame = with_levels(frame.assign(**columns), own.outcomes.intersection(columns))
+    families, links = [own for own, _ in kinds], [own.name for _, own in kinds]
+    with silenced(DataWarning):  # The days before a study begins may lack their lags.
+        data = Composition(frame, comp.coordinates)
+        model = specify(with_independent_rows(formula, "ID"), data, families, links)
     drawn = posterior_dataset(model, draw_from_priors(model, 1, rng), 1)
-    own = {"sd", "cor"}
-    own.update(term.variable for term in equation.effects)
-    own.update(model.variables.keys() - {SLOPE_SCALE, f"{CENTRED}sd", f"{CENTRED}cor"})
-    posterior = _filled(drawn.drop_vars([name for name in drawn if name not in own]), model, truth)
-    _centre_shares(model, posterior)
+    names = {"sd", "cor", *(block.term.variable for block in model.blocks)}
+    names.update(model.variables.keys() - {SLOPE_SCALE, f"{CENTRED}sd", f"{CENTRED}cor"})
+    posterior = _filled(
+        drawn.drop_vars([name for name in drawn if name not in names]), model, truth
+    )
+    for encoded in model.encoded:
+        _centre_shares(encoded, posterior)
+        _start_stationary(encoded.equation, posterior)
     try:
-        draws = Draws(equation, posterior)
-        for term in equation.effects:
-            factor = draws.factor(term)
-            effects = posterior[term.variable].to_numpy()
-            effects[0] = factor @ rng.standard_normal(effects.shape[1:])
-            if term.size < len(term.effects):  # The slopes of shares have been centred.
-                posterior["sd"].loc[..., term.labels] = np.linalg.norm(factor, axis=2)
-                posterior["cor"].loc[..., term.pair_labels] = correlations(factor, term.sets)
-        draws.parameters  # noqa: B018  Factorises the residual correlations.
+        _draw_effects(model, posterior, rng)
     except np.linalg.LinAlgError:
         raise Error("The true correlations contradict each other. Make them smaller.") from None
     return Fit(model, xr.DataTree.from_dict({"posterior": posterior}), Settings(1, None, 1, 0))
 
 
-def outcome_columns(
-    model: Fit, follow_up: float | None, rng: np.random.Generator
-) -> dict[str, object]:
-    """New values of the columns on the left-hand side."""
-    response = model.equation.response
-    values = np.atleast_3d(model.predict(kind="predictive", random_seed=rng).draws.to_numpy()[0])[
-        0
-    ].T
-    names = [node.text for node in response.values]
-    if response.categories:
-        return {
-            names[0]: pd.Categorical.from_codes(
-                values[0].astype(int),
-                response.categories,
-                ordered=model.equation.family.outcome == "ordinal",
-            )
-        }
-    if (marker := response.event or response.status) and follow_up is not None:
-        seen = values[0] <= follow_up
-        return {
-            names[0]: np.minimum(values[0], follow_up),
-            marker.text: seen.astype(int) if response.event else np.where(seen, "none", "right"),
-        }
-    return dict(
-        zip(names, values.astype(int) if model.equation.family.is_discrete else values, strict=True)
+def _draw_effects(model: Model, posterior: xr.Dataset, rng: np.random.Generator) -> None:
+    for equation in model.design.equations:
+        Draws(equation, posterior).parameters  # noqa: B018  Factorises the residual correlations.
+    draws = Draws(model.design.equations[0], posterior)
+    for term in model.design.covariances:
+        members = term.members if isinstance(term, Linked) else (term,)
+        factor = draws.factor(term)
+        levels = posterior[members[0].variable].shape[-1]
+        effects = factor @ rng.standard_normal((1, len(term.effects), levels))
+        pieces = np.split(effects, np.cumsum([len(own.effects) for own in members]), axis=1)
+        for member, piece in zip(members, pieces, strict=False):
+            posterior[member.variable].to_numpy()[0] = piece
+        if term.size < len(term.effects):  # The slopes of shares have been centred.
+            posterior["sd"].loc[..., term.labels] = np.linalg.norm(factor, axis=2)
+            posterior["cor"].loc[..., term.pair_labels] = correlations(factor, term.sets)
+
+
+def _start_stationary(equation: Equation, posterior: xr.Dataset) -> None:
+    """A series' first row has about the variance that its outcome's lag leads to."""
+    if (first := equation.term(FirstRows)) is None:
+        return
+    slopes = Draws(equation, posterior).coefficients[0][:, 0]
+    labels = equation.main.linear.labels
+    response = equation.response
+    names = (
+        response.labels if response.composition else [next(x.names()).text for x in response.values]
     )
+    own = [
+        slopes[k, labels.index(label)]
+        for k, name in enumerate(names)
+        for label in {lag_name(name), lag_name(name.replace("ilr", "wilr"))}.intersection(labels)
+    ]
+    if np.abs(own).max(initial=0) >= 1:
+        raise Error(f"The true lag of {response.name} must lie between -1 and 1.")
+    posterior[RATIO].loc[..., first.ratio_label] = 1 / np.sqrt(
+        1 - np.sum(np.square(own)) / len(names)
+    )
+    if SLOPES in posterior:
+        posterior[SLOPES] = xr.zeros_like(posterior[SLOPES])
 
 
 def _placeholders(
     response: Response,
     family: Family,
-    rows: int,
+    seed: int,
     categories: Sequence[object] | None,
     follow_up: float | None,
     frame: pd.DataFrame,
@@ -127,7 +139,8 @@ def _placeholders(
         return {}
     if taken := [node.text for node in response.values if node.text in frame]:
         raise Error(f"The outcome {listing(taken)} is also a simulated column. Rename it.")
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
+    rows = len(frame)
     columns: dict[str, object] = {
         node.text: rng.uniform(0.1, 0.9, rows) for node in response.values
     }
@@ -136,10 +149,10 @@ def _placeholders(
         if not categories:
             raise Error("Give the outcome's categories, such as categories=['low', 'mid', 'high'].")
         columns[name] = pd.Categorical.from_codes(
-            np.arange(rows) % len(categories), list(categories), ordered=True
+            rng.permutation(rows) % len(categories), list(categories), ordered=True
         )
     elif family.is_discrete:
-        columns[name] = np.arange(rows) % 2
+        columns[name] = rng.permutation(rows) % 2
     elif follow_up:
         columns[name] = rng.permutation(np.linspace(0, follow_up, rows + 1)[1:])
     return columns | ({marker.text: 1 if response.event else "none"} if marker else {})
@@ -149,16 +162,18 @@ def members_of(key: str, posterior: xr.Dataset, model: Model) -> list[str]:
     """The parameters that a name in `truth` sets."""
     names = parameter_names(posterior)
     every = [name for own in names.values() for name in own]
-    groups = {**keywords(model.design.compositions), **names}
-    members = [key] if key in every else [name for name in groups.get(key, ()) if name in every]
+    words = keywords(model.design.compositions)
+    sides = product(*(words.get(side, (side,)) for side in key.split("~")))
+    members = (
+        [key] if key in every else names.get(key) or [x for x in map("~".join, sides) if x in every]
+    )
     if not members:
         raise Error(f"The model has no parameter {key!r}. {nearest(key, every)}")
     return members
 
 
-def _centre_shares(model: Model, posterior: xr.Dataset) -> None:
+def _centre_shares(encoded: EncodedEquation, posterior: xr.Dataset) -> None:
     """Restate the true coefficients as a fit does: shares' sum to zero, and η is the same."""
-    (encoded,) = model.encoded
     for index, data in enumerate(encoded.predictors):
         linear = data.predictor.linear
         constraint = linear.free.constraint
@@ -178,7 +193,6 @@ def _centre_shares(model: Model, posterior: xr.Dataset) -> None:
 
 
 def _filled(posterior: xr.Dataset, model: Model, truth: Truth) -> xr.Dataset:
-    (equation,) = model.design.equations
     names = parameter_names(posterior)
     sets = {key: members_of(key, posterior, model) for key in truth}
     given: dict[str, float] = {}
@@ -189,8 +203,9 @@ def _filled(posterior: xr.Dataset, model: Model, truth: Truth) -> xr.Dataset:
         if numbers.shape not in ((), (len(members),)):
             raise Error(f"Give {key!r} one value, or {len(members)}: {listing(members)}.")
         given |= dict(zip(members, np.broadcast_to(numbers, len(members)).tolist(), strict=True))
-    domains = {"sd": "positive"} | {p.name: p.domain for p in equation.parameters}
-    neutral = {p.name: p.neutral(equation.response) for p in equation.parameters if p.neutral}
+    parameters = [(own, p) for own in model.design.equations for p in own.parameters]
+    domains = {"sd": "positive", "ar": "signed"} | {p.name: p.domain for _, p in parameters}
+    neutral = {p.name: p.neutral(own.response) for own, p in parameters if p.neutral}
     for variable, unknowns in model.variables.items():
         if all(isinstance(unknown, Simplex) for unknown in unknowns):
             domains[variable] = "unit"
@@ -210,6 +225,7 @@ def _filled(posterior: xr.Dataset, model: Model, truth: Truth) -> xr.Dataset:
         if (
             values.min() < lowest
             or values.max() > highest
+            or (variable == "ar" and np.abs(values).max() == 1)
             or (domains.get(variable) == "ordered" and (np.diff(values) <= 0).any())
         ):
             raise Error(

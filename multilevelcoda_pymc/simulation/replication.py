@@ -1,6 +1,7 @@
 """One replication of a study: fit simulated data, and compare the result with the truth."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -16,6 +17,8 @@ from numpy.typing import ArrayLike
 from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.gaps import Limits
 from multilevelcoda_pymc.data.impute import impute
+from multilevelcoda_pymc.data.repeated import center
+from multilevelcoda_pymc.effects.mediation import mediation
 from multilevelcoda_pymc.effects.substitution import substitution
 from multilevelcoda_pymc.errors import Error, silenced
 from multilevelcoda_pymc.families.family import Family, Scale
@@ -43,11 +46,21 @@ class Replication:
     fit_options: Options
     delta: ArrayLike | None
     ci_prob: float
+    center: str = "arithmetic"
+    exposure: str | Mapping[str, float] | None = None
 
     @property
     def key(self) -> str:
         """A digest of all that the result depends on, so that a stored one is never stale."""
-        settings = (self.total, self.detection_limit, self.fit_options, self.delta, self.ci_prob)
+        settings = (
+            self.total,
+            self.detection_limit,
+            self.fit_options,
+            self.delta,
+            self.ci_prob,
+            self.center,
+            self.exposure,
+        )
         text = repr((_software(), list(self.data), _exact(settings)))
         values = pd.util.hash_pandas_object(self.data).to_numpy()
         return hashlib.sha256(text.encode() + values.tobytes()).hexdigest()
@@ -66,8 +79,12 @@ def replicate(task: Replication, cores: int | None) -> Record:
             data = task.data
             if has_zeros:
                 data = impute(data, task.parts, task.detection_limit, rounded=True)
+            comp = complr(
+                data, task.parts, "ID", task.total, center=task.center, time="Time", rescale=True
+            )
+            centred = re.findall(r"(\w+)_(?:between|within)\b", options["formula"])
             m = fit(
-                data=complr(data, task.parts, "ID", task.total, rescale=True),
+                data=center(comp, [name for name in dict.fromkeys(centred) if name in data]),
                 progressbar=False,
                 cores=cores,
                 **options,
@@ -76,6 +93,9 @@ def replicate(task: Replication, cores: int | None) -> Record:
             if task.delta is not None:
                 moves = substitution(m, task.delta)
                 tables.append(moves.summary(task.ci_prob).set_axis(move_names(moves.keys)))
+            if task.exposure is not None:
+                paths = mediation(m, task.exposure)
+                tables.append(paths.summary(task.ci_prob).set_axis(path_names(paths.keys)))
         except Error as error:
             return Record(task.key, problem=str(error))
     table = pd.concat(tables)[["mean", "lower", "upper"]].dropna()
@@ -92,6 +112,11 @@ def move_names(keys: pd.DataFrame) -> list[str]:
         f"{level}: {delta:g} from {source} to {to}" + "".join(f" ({name})" for name in outcome)
         for level, source, to, delta, *outcome in keys.itertuples(index=False)
     ]
+
+
+def path_names(keys: pd.DataFrame) -> list[str]:
+    """Such as 'within: indirect'."""
+    return [": ".join(row) for row in keys.itertuples(index=False)]
 
 
 @cache

@@ -1,26 +1,30 @@
 """`simulate`: a multilevel data set with a known truth."""
 
 import numbers
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
 from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.errors import Error, check_count, check_probability, nearest
-from multilevelcoda_pymc.families.family import Family
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.model.binding import Formula
+from multilevelcoda_pymc.model.binding import Formula, formula_text, written_equations
+from multilevelcoda_pymc.model.specification import Families, Links, chosen_kinds
 from multilevelcoda_pymc.simplex.operations import checked_finite
-from multilevelcoda_pymc.simulation.compositions import population
-from multilevelcoda_pymc.simulation.outcomes import Truth, outcome_columns, true_model
+from multilevelcoda_pymc.simulation.compositions import Population, population
+from multilevelcoda_pymc.simulation.generation import SEEN, coordinates, generated, with_levels
+from multilevelcoda_pymc.simulation.outcomes import Truth, true_model
 
 MAX_ROWS = 20_000_000
+_DAYS_BEFORE = 4  # that are simulated and left out, so that lags have a past
 
 
 class Distribution(Protocol):
@@ -52,8 +56,8 @@ class Simulation:
 def simulate(
     formula: Formula | None = None,
     truth: Truth | None = None,
-    family: str | Family = "gaussian",
-    link: str | None = None,
+    family: Families = "gaussian",
+    link: Links = None,
     *,
     mean: Mapping[str, float] | None = None,
     between: ArrayLike | None = None,
@@ -64,6 +68,7 @@ def simulate(
     cluster_covariates: Mapping[str, Covariate] | None = None,
     covariates: Mapping[str, Covariate] | None = None,
     autocorrelation: float = 0.0,
+    center: str = "arithmetic",
     missing_days: float = 0.0,
     detection_limit: float | Mapping[str, float] = 0.0,
     categories: Sequence[object] | None = None,
@@ -87,6 +92,8 @@ def simulate(
         a random generator and a size, or a list of values to draw from.
     autocorrelation
         The correlation of one day's deviation from the cluster's composition with the next day's.
+    center
+        What `bilr` is, as in `complr`. With "latent" it is each cluster's true mean.
     missing_days
         The chance that a row is lost.
     detection_limit
@@ -101,7 +108,9 @@ def simulate(
         raise Error(f"autocorrelation must lie between -1 and 1, not {autocorrelation!r}.")
     if not isinstance(missing_days, numbers.Real) or missing_days:
         check_probability("missing_days", missing_days)
-    frame = people.draw(_sizes(clusters, days, rng), autocorrelation, rng)
+    lead = _DAYS_BEFORE if formula is not None and _has_lags(formula) else 0
+    frame, centres = people.draw(_sizes(clusters, days, rng) + lead, autocorrelation, rng)
+    frame["Time"] -= lead
     for source, rows in (
         (cluster_covariates, frame["ID"].to_numpy() - 1),
         (covariates, np.arange(len(frame))),
@@ -110,22 +119,26 @@ def simulate(
             if name in frame:
                 raise Error(f"There is already a simulated column {name!r}. Rename the covariate.")
             frame[name] = _covariate(name, distribution, int(rows[-1]) + 1, rng)[rows]
-    frame = frame[rng.random(len(frame)) >= missing_days].reset_index(drop=True)
+    frame[SEEN] = (rng.random(len(frame)) >= missing_days) & (frame["Time"] > 0)
+    frame = frame if lead else frame[frame[SEEN]].reset_index(drop=True)
     model = None
     values = pd.Series(dtype=float)
     known = {} if truth is None else dict(truth)
     levels = None if categories is None else list(categories)
     if formula is not None:
-        comp = complr(frame, people.parts, "ID", people.total, rescale=True)
+        comp = _composition(formula, family, frame, people, center, centres)
         model = true_model(formula, comp, family, link, known, levels, follow_up, rng)
-        frame = frame.assign(**outcome_columns(model, follow_up, rng))
+        model, frame = generated(model, frame, follow_up, rng)
         values = model.draws[0, 0].to_series()
-        specific = model.equation.family.sample_specific
-        values = values[~values.index.str.replace(r"\(\d+\)$", "", regex=True).isin(specific)]
+        for equation in model.design.equations:
+            own = values.index.str.replace(f"{equation.name}~", "", regex=False)
+            names = own.str.replace(r"\(\d+\)$", "", regex=True)
+            values = values[~names.isin(equation.family.sample_specific)]
     elif known:
         raise Error(
             "truth needs a formula to belong to. Pass one, such as 'y ~ bilr + wilr + (1|ID)'."
         )
+    frame = frame[frame.pop(SEEN)].reset_index(drop=True)
     limits = (
         detection_limit
         if isinstance(detection_limit, Mapping)
@@ -139,6 +152,30 @@ def simulate(
             )
         frame[part] = frame[part].mask(frame[part] < limit, 0.0)
     return Simulation(frame, values.rename("truth"), people.parts, people.total, model)
+
+
+def _has_lags(formula: Formula) -> bool:
+    return re.search(r"\blag\s*\(", formula_text(formula)) is not None
+
+
+def _composition(
+    formula: Formula,
+    family: Families,
+    frame: pd.DataFrame,
+    people: Population,
+    center: str,
+    centres: Array,
+) -> Composition:
+    """Latent means are the true ones, unless the composition's own equation will give them."""
+    comp = complr(frame, people.parts, "ID", people.total, center=center, time="Time", rescale=True)
+    (recipe,) = comp.coordinates
+    written = written_equations(formula_text(formula), chosen_kinds(family, None, ()), [recipe])
+    columns = coordinates(recipe, frame, frame[SEEN].to_numpy())
+    if center == "latent" and not any(own.response.composition for own in written):
+        columns = recipe.split(recipe.read(comp.data, "aggregate"), [centres[frame["ID"] - 1]])
+        recipe = replace(recipe, center="geometric")
+    numeric = [name for name in frame if name not in ("ID", "Time", *people.parts)]
+    return Composition(with_levels(comp.data.assign(**columns), numeric), (recipe,))
 
 
 def _check_types(

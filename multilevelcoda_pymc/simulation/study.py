@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Seed, new_seed
+from multilevelcoda_pymc.effects.mediation import mediation
 from multilevelcoda_pymc.effects.substitution import substitution
 from multilevelcoda_pymc.errors import (
     ConvergenceWarning,
@@ -25,12 +26,11 @@ from multilevelcoda_pymc.errors import (
     silenced,
     warn,
 )
-from multilevelcoda_pymc.families.family import Family
-from multilevelcoda_pymc.families.registry import find_family
 from multilevelcoda_pymc.files import write_file
 from multilevelcoda_pymc.fitting.fit import fit
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.model.binding import Formula, formula_text
+from multilevelcoda_pymc.model.specification import Families, Links, chosen_kinds
 from multilevelcoda_pymc.progress import progress
 from multilevelcoda_pymc.simulation.outcomes import Truth, members_of
 from multilevelcoda_pymc.simulation.replication import (
@@ -38,6 +38,7 @@ from multilevelcoda_pymc.simulation.replication import (
     Record,
     Replication,
     move_names,
+    path_names,
     replicate,
 )
 from multilevelcoda_pymc.simulation.results import Study
@@ -61,12 +62,13 @@ _FIT_OPTIONS = set(inspect.signature(fit).parameters) - {
 def simulation_study(
     formula: Formula,
     truth: Truth,
-    family: str | Family = "gaussian",
-    link: str | None = None,
+    family: Families = "gaussian",
+    link: Links = None,
     *,
     grid: Mapping[str, Sequence[object]] | None = None,
     replications: int = 200,
     delta: ArrayLike | None = None,
+    exposure: str | Mapping[str, float] | None = None,
     ci_prob: float = 0.95,
     fit_options: Options | None = None,
     path: str | PathLike[str] | None = None,
@@ -83,6 +85,8 @@ def simulation_study(
         Values to cross, for arguments of `simulate` or names in `truth`: {"clusters": [50, 100]}.
     delta
         Also assess the grand-mean substitution effects of these amounts.
+    exposure
+        Also assess its total, direct and indirect effect, as `mediation` gives them.
     fit_options
         Arguments for `fit`, such as priors or draws.
     path
@@ -121,7 +125,7 @@ def simulation_study(
     options = {"formula": formula, "family": family, "link": link, **(fit_options or {})}
     options |= {
         "formula": formula_text(options["formula"]),
-        "family": find_family(options["family"]),
+        "family": [own for own, _ in chosen_kinds(options["family"], None, ())],
     }
     truths: dict[str, tuple[int, int, pd.Series]] = {}
     records: dict[str, Record] = {}
@@ -149,9 +153,15 @@ def simulation_study(
                 seeded,
                 delta,
                 ci_prob,
+                settings.get("center", "arithmetic"),
+                exposure,
             )
             key = task.key
-            truths[key] = index, number, pd.concat([made.truth, _true_effects(made.model, delta)])
+            truths[key] = (
+                index,
+                number,
+                pd.concat([made.truth, *_true_effects(made.model, delta, exposure)]),
+            )
             if folder and (folder / f"{key}.json").exists():
                 records[key] = _read(folder / f"{key}.json")
                 shown.reached(len(records))
@@ -180,12 +190,18 @@ def _check_grid(model: Fit, names: list[str], varied: list[str]) -> None:
             )
 
 
-def _true_effects(model: Fit | None, delta: ArrayLike | None) -> pd.Series:
-    if delta is None or model is None:
-        return pd.Series(dtype=float)
+def _true_effects(
+    model: Fit | None, delta: ArrayLike | None, exposure: str | Mapping[str, float] | None
+) -> list[pd.Series]:
+    found = []
     with silenced(FeasibilityWarning):  # Impossible moves are left out.
-        moves = substitution(model, delta)
-    return pd.Series(moves.values[:, 0], move_names(moves.keys)).dropna()
+        if model and delta is not None:
+            moves = substitution(model, delta)
+            found.append(pd.Series(moves.values[:, 0], move_names(moves.keys)).dropna())
+        if model and exposure is not None:
+            paths = mediation(model, exposure)
+            found.append(pd.Series(paths.values[:, 0], path_names(paths.keys)))
+    return found
 
 
 def _study(

@@ -51,6 +51,11 @@ class NormalEffects(Term, frozen=True):
         """(reported effects, fitted effects)."""
         return np.eye(len(self.effects))
 
+    @property
+    def is_linked(self) -> bool:
+        """Whether its correlations belong to a covariance that it shares with other terms."""
+        return False
+
     def sd_slots(self, sample: Sample) -> Iterator[Slot]:
         raise NotImplementedError
 
@@ -81,21 +86,22 @@ class NormalEffects(Term, frozen=True):
     @property
     def unknown_names(self) -> list[str]:
         """Of its SDs and, if it has any, its correlations."""
-        kinds = ("sd", "cor") if correlated_pairs(self.fitted_sets) else ("sd",)
+        has_own = correlated_pairs(self.fitted_sets) and not self.is_linked
+        kinds = ("sd", "cor") if has_own else ("sd",)
         return [f"{self.variable}_{kind}" for kind in kinds]
 
     def unknowns(self, sample: Sample) -> list[Unknown]:
-        sd, *correlations = self.unknown_names
-        found: list[Unknown] = [
-            Spreads(sd, "sd", tuple(self.fitted_labels), tuple(self.sd_slots(sample)))
-        ]
-        for name in correlations:
-            key = f"cor({qualified(self.target.name, self.name)})"
-            slot = Slot(key, ("cor",), "correlation", prior("LKJCorr", eta=1))
-            effects = [label.removesuffix(f"|{self.name}") for label in self.fitted_labels]
-            labels = tuple(self._pairs(effects, self.fitted_sets))
-            found.append(Correlations(name, "cor", labels, (slot,), self.fitted_sets))
-        return found
+        sd, *names = self.unknown_names
+        spreads = Spreads(sd, "sd", tuple(self.fitted_labels), tuple(self.sd_slots(sample)))
+        return [spreads, *map(self.correlations, names)]
+
+    def correlations(self, name: str) -> Correlations:
+        key = f"cor({qualified(self.target.name, self.name)})"
+        aliases = (f"cor({self.name})", "cor") if self.target.is_main else ("cor",)
+        slot = Slot(key, aliases, "correlation", prior("LKJCorr", eta=1))
+        effects = [label.removesuffix(f"|{self.name}") for label in self.fitted_labels]
+        labels = tuple(self._pairs(effects, self.fitted_sets))
+        return Correlations(name, "cor", labels, (slot,), self.fitted_sets)
 
     def factor(self, values: Values) -> Numbers:
         """The root of the fitted effects' covariance: (…, size, size)."""

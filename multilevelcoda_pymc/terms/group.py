@@ -29,19 +29,26 @@ class Group(NormalEffects, frozen=True, tag="group"):
     # From one outcome's effects as they are fitted (centred, and with shares constrained) to those
     # of the columns as written. Empty if they are the same.
     reporting: Matrix = ()
+    keys: tuple[tuple[int, str], ...] = ()  # the sets that are correlated with other terms'
 
     @classmethod
     def learn(cls, side: Side, target: Target, learner: Learner) -> Sequence[Self]:
         merged: dict[frozenset[str], Self] = {}
+        numbers: dict[tuple[frozenset[str], str], int] = {}
         for number, bar in enumerate(bar for bar in side.bars if not bar.is_empty):
             products = _bar_products(bar, learner)
+            if bar.key:
+                number = numbers.setdefault((frozenset(bar.ids), bar.key), number)
             sets = (number if bar.correlated else UNCORRELATED,) * len(labels_of(products))
             key = frozenset(bar.ids)
             so_far = merged.get(key) or cls(
                 target, (), learner.numbered("group_effect"), bar.ids, ()
             )
             merged[key] = group = replace(
-                so_far, products=so_far.products + products, column_sets=so_far.column_sets + sets
+                so_far,
+                products=so_far.products + products,
+                column_sets=so_far.column_sets + sets,
+                keys=so_far.keys + (((number, bar.key),) if bar.key else ()),
             )
             if len(set(group.effects)) < len(group.effects):
                 raise MisplacedError(
@@ -57,6 +64,10 @@ class Group(NormalEffects, frozen=True, tag="group"):
     @property
     def name(self) -> str:
         return ":".join(self.ids)
+
+    @property
+    def is_linked(self) -> bool:
+        return bool(self.keys)
 
     @property
     def width(self) -> int:

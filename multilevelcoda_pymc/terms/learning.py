@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations, product
 from math import prod
 
 import pandas as pd
 
 from multilevelcoda_pymc.columns.expressions import FUNCTIONS, evaluate, frozen
+from multilevelcoda_pymc.columns.timeline import Timeline
+from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.errors import nearest
 from multilevelcoda_pymc.formula.algebra import Factors, Side, check_term_count
 from multilevelcoda_pymc.formula.syntax import MisplacedError, Node
@@ -34,8 +36,18 @@ class Learner:
     factor_kinds: Sequence[type[Factor]]
     straight_parts: Sequence[Callable[[str, Factors, "Learner"], Named | None]]
     reserved: Collection[str] = ()  # the names of other parameters
+    timeline: Timeline | None = None
+    rows: pd.DataFrame = field(default_factory=pd.DataFrame)  # typed, as `source` has them
+    # The lags of modelled outcomes, if the equation has its own; and where any is absent.
+    outcome_lags: Collection[str] = ()
+    first_column: str = ""
     _learnt: dict[str, Factor] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)
+
+    def on(self, rows: pd.DataFrame) -> "Learner":
+        """For an equation with these rows."""
+        source = Source(columns_of(rows), self.source.frame)
+        return replace(self, source=source, rows=rows, _learnt={})
 
     def numbered(self, stem: str) -> str:
         """A new name for a posterior variable."""
@@ -87,6 +99,8 @@ class Learner:
         for kind in self.factor_kinds:
             if node.calls(*kind.calls):
                 return kind.learn(node, self.source)
+        if node.calls("ar"):
+            raise MisplacedError(node.start, "ar must stand alone: y ~ x + ar(time) + (1|ID).")
         if node.kind == "call" and not node.calls(*FUNCTIONS):
             known = [*FUNCTIONS, *(call for kind in self.factor_kinds for call in kind.calls)]
             hint = nearest(node.text, known)

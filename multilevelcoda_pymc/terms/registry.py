@@ -1,11 +1,22 @@
 """The kinds of term. A predictor lists its terms in this order."""
 
+from multilevelcoda_pymc.terms.first_rows import FirstRows
 from multilevelcoda_pymc.terms.group import Group
 from multilevelcoda_pymc.terms.linear import Linear
 from multilevelcoda_pymc.terms.monotonic import Monotonic
 from multilevelcoda_pymc.terms.offset import Offset
+from multilevelcoda_pymc.terms.series import Autoregression, LatentSeries
 from multilevelcoda_pymc.terms.smooth import Smooth
 from multilevelcoda_pymc.terms.term import Term
 
-TERMS: tuple[type[Term], ...] = (Linear, Monotonic, Smooth, Group, Offset)
+TERMS: tuple[type[Term], ...] = (
+    Linear,
+    Monotonic,
+    Smooth,
+    FirstRows,
+    Group,
+    Offset,
+    Autoregression,
+    LatentSeries,
+)
 FACTORS = tuple(factor for term in TERMS for factor in term.factor_kinds)

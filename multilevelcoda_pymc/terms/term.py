@@ -26,6 +26,8 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     outcomes: tuple[str, ...] = ("",)  # each has its own copy of the coefficients
     is_main: bool = True
     has_thresholds: bool = False  # which take the intercept's place
+    has_normal_residuals: bool = False  # which add to the predictor, and are all observed
+    is_implied: bool = False  # by latent means
 
 
 def qualified(outcome: str, label: str) -> str:

@@ -63,6 +63,7 @@ def rows(seed=0, n=48):
     amounts = np.hstack([100 * rng.dirichlet([3, 5, 8], n), rng.dirichlet([2, 2, 2], n)])
     return pd.DataFrame(amounts, columns=list("abcuvw")).assign(
         id=np.arange(n) // 4,
+        day=np.arange(n) % 4,
         site=np.arange(n) // 16,
         age=age,
         dose=rng.random(n),
@@ -93,7 +94,9 @@ def results(m):
         "fitted": m.predict().draws.to_numpy()[0, :2, ::6],
         "new": m.predict(new, random_seed=0).draws.to_numpy()[0],
         "predictive": m.predict(new, "predictive", random_seed=0).draws.to_numpy()[0],
-        "log_likelihood": mc.log_likelihood(m)["log_likelihood"]["y"].to_numpy()[0, :2],
+        "log_likelihood": next(iter(mc.log_likelihood(m)["log_likelihood"].values())).to_numpy()[
+            0, :2
+        ],
     }
 
 

@@ -18,6 +18,10 @@ MODELS = {name: FORMAT_1[name] for name in KEPT} | {
     "cox": ("censored(time, event=died) ~ wilr", "cox", {}),
     "sgb": ("ilr ~ age + (0|id)", "sgb", {}),
     "monotonic": ("real ~ mo(n) * age", "gaussian", {}),
+    "series": ("real ~ ar(age) + (1|id)", "gaussian", {}),
+    "latent_series": ("count ~ ar(day) + (1|id)", "poisson", {}),
+    "latent_means": ("real ~ bilr + wilr + age + (1|id)", "gaussian", {}),
+    "joint": ("ilr ~ lag(ilr, day) + (1|p|id); real ~ lag(real) + wilr + (1|p|id)", "gaussian", {}),
     "shrunken": ("died ~ bs(age, df=12)", "bernoulli", {}),
 }
 
@@ -25,10 +29,11 @@ MODELS = {name: FORMAT_1[name] for name in KEPT} | {
 def main():
     warnings.simplefilter("ignore")
     FOLDER.mkdir(exist_ok=True)
-    comp = mc.complr(rows(), list("abc"), "id", 100)
     expected = {}
     for name, (formula, family, options) in MODELS.items():
         recovery.MAX_STORED_EFFECTS = 0 if name == "on_demand" else 10**6
+        center = "latent" if name == "latent_means" else "arithmetic"
+        comp = mc.complr(rows(), list("abc"), "id", 100, center=center)
         draws = 40 if name == "survey" else 4
         m = mc.fit(formula, comp, family, draws=draws, chains=1, random_seed=1, **options)
         m.save(FOLDER / f"{name}.h5")

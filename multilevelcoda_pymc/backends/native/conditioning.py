@@ -58,7 +58,7 @@ class Conditioner:
             values[...] = 0
 
     def __call__(
-        self, factor: Numbers, z: Traced, earlier: list[Numbers]
+        self, mean: Numbers | None, factor: Numbers, z: Traced, earlier: list[Numbers]
     ) -> tuple[Numbers, Numbers]:
         """The block's effects, (size, levels), and the log-density of z."""
         pull = z.changeable(self.target).ravel()
@@ -70,13 +70,16 @@ class Conditioner:
             else:
                 pull = pull - np.bincount(self.cells[1], cross * known[self.cells[0]], len(pull))
         shape = self.target.shape
-        information = z.changeable(self.information)
-        standard, whiten = conditional_effects(
-            factor, information, pull.reshape(shape), z.reshape(shape)
-        )
+        information: Numbers = z.changeable(self.information)
+        pull = pull.reshape(shape)
+        if mean is not None:
+            turned = mean @ z.changeable(self.rotation).T if self.rotation.size else mean
+            pull = pull - np.einsum("ijg,jg->ig", information, turned)
+        standard, whiten = conditional_effects(factor, information, pull, z.reshape(shape))
         effects = factor @ standard
         if self.rotation.size:
             effects = effects @ z.changeable(self.rotation)
+        effects = effects if mean is None else effects + mean
         return effects, standard_log_density(standard) + log_determinant(whiten).sum()
 
 
@@ -86,16 +89,15 @@ def ordered_blocks(own: EncodedPredictor) -> list[Block]:
 
 
 def conditioners(
-    own: EncodedPredictor, weights: Array, target: Array, factors: Mapping[str, Array]
+    own: EncodedPredictor, weights: sparse.csr_array, target: Array, factors: Mapping[str, Array]
 ) -> dict[str, Conditioner]:
     """Each block's, if the log-likelihood is about target·η − η·weights·η / 2.
 
-    `weights` is (outcomes, outcomes, rows), `target` (outcomes, rows), and `factors` holds the
-    current root of each block's covariance.
+    η runs over (outcomes, rows), and `factors` holds the current root of each block's covariance.
     """
     blocks = ordered_blocks(own)
     design = effects_design(own, blocks)
-    precision = (design.T @ (by_level(weights) @ design)).tocsr()
+    precision = (design.T @ (weights @ design)).tocsr()
     pull = design.T @ target.ravel()
     found = {}
     for block in reversed(blocks):

@@ -16,12 +16,24 @@ from multilevelcoda_pymc.backends.native.marginal import (
     statistics_of,
 )
 from multilevelcoda_pymc.backends.native.rows import Effects, RowLikelihood
+from multilevelcoda_pymc.backends.native.serial import SerialStatistics
+from multilevelcoda_pymc.backends.native.series_conditioning import SeriesConditioner
 from multilevelcoda_pymc.backends.native.space import Space
+from multilevelcoda_pymc.backends.native.stacked import StackedStatistics, is_stacked
+from multilevelcoda_pymc.backends.native.statistics import Statistics
 from multilevelcoda_pymc.graphs import Numbers
 from multilevelcoda_pymc.model.encoded import Block, EncodedEquation, EncodedPredictor
+from multilevelcoda_pymc.model.fitted_state import FittedState
 from multilevelcoda_pymc.model.model import Model
-from multilevelcoda_pymc.model.variables import family_parameters, fixed_coefficients
+from multilevelcoda_pymc.model.residuals import conditioned, given_previous, normal_values
+from multilevelcoda_pymc.model.variables import (
+    family_parameters,
+    fixed_coefficients,
+    reported_reader,
+)
 from multilevelcoda_pymc.priors.unknowns import Values
+
+type Likelihood = RowLikelihood | Statistics | SerialStatistics
 
 
 class Density:
@@ -36,19 +48,30 @@ class Density:
         self.space = Space(model)
         self.shift = self.space.start.copy()
         self.matrix = np.diag(self.space.scale)  # triangular
-        self.likelihoods = [
-            statistics_of(encoded) if is_integrated(encoded) else RowLikelihood(encoded)
-            for encoded in model.encoded
-        ]
+        self._stacked = StackedStatistics(model) if is_stacked(model) else None
+        self.likelihoods = (
+            [] if self._stacked else [(e, _likelihood(model, e)) for e in model.encoded]
+        )
         self.conditioners = {
             block.term.variable: Conditioner.uninformed(block)
-            for encoded in model.encoded
+            for encoded, likelihood in self.likelihoods
             for own in encoded.predictors
-            for block in sampled_blocks(encoded, own)
+            for block in sampled_blocks(likelihood, own)
         }
-        self.size = len(self.shift) + sum(own.target.size for own in self.conditioners.values())
+        self.series = {
+            encoded.equation.name: SeriesConditioner.uninformed(
+                encoded.near, len(encoded.main.scales)
+            )
+            for encoded in model.encoded
+            if encoded.main.shocks
+        }
+        self.size = len(self.shift) + sum(own.target.size for own in self._every_conditioner)
         self._programs: dict[str, Program] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
+
+    @property
+    def _every_conditioner(self) -> list[Conditioner | SeriesConditioner]:
+        return [*self.conditioners.values(), *self.series.values()]
 
     def program(self) -> Program:
         """From a position to the log-density and its gradient."""
@@ -91,30 +114,49 @@ class Density:
         def restore() -> None:
             for array, values in zip(arrays, saved, strict=True):
                 array[...] = values
-            for conditioner in self.conditioners.values():
+            for conditioner in self._every_conditioner:
                 conditioner.clear()
 
         return restore
 
-    def _values(self, position: Traced) -> tuple[dict[str, Numbers], Numbers]:
-        """With their log prior density in these coordinates."""
+    def _values(
+        self, position: Traced
+    ) -> tuple[dict[str, Numbers], Numbers, dict[str, list[Numbers]]]:
+        """With their log prior density in these coordinates, and the η of whole equations."""
         start = len(self.shift)
         point = (
             position.changeable(self.shift) + position.changeable(self.matrix) @ position[:start]
         )
         values, total = self.space(point)
-        for encoded in self.model.encoded:
+        for encoded, likelihood in self.likelihoods:
             for own in encoded.predictors:
                 earlier = [fixed_coefficients(self.model, own, values)]
-                for block in sampled_blocks(encoded, own):
+                for block in sampled_blocks(likelihood, own):
                     conditioner = self.conditioners[block.term.variable]
                     z = position[start : start + conditioner.target.size]
                     start += len(z)
-                    effects, density = conditioner(block.term.factor(values), z, earlier)
+                    prior = self.model.design.prior_of(block.term, values)
+                    effects, density = conditioner(*prior, z, earlier)
                     earlier.append(effects)
                     values[block.term.variable] = effects * block.spreads
                     total = total + density
-        return values, total
+        etas = {}
+        state = FittedState(self.model, reported_reader(self.model, values))
+        for encoded, likelihood in self.likelihoods:
+            if isinstance(likelihood, RowLikelihood) and likelihood.is_whole:
+                etas[encoded.equation.name] = whole = shifted_etas(
+                    self.model, encoded, likelihood, values
+                )
+                for block in encoded.main.shocks:
+                    z = position[start : start + block.levels]
+                    start += len(z)
+                    series, shocks, density = self.series[encoded.equation.name](
+                        block.term.factor(values), state.carried(encoded), whole[0], z
+                    )
+                    whole[0] = whole[0] + series
+                    values[block.term.variable] = shocks.reshape((1, block.levels))
+                    total = total + density
+        return values, total, etas
 
     def _flat_values(self, position: Traced) -> tuple[float, Numbers]:
         values = self._values(position)[0]
@@ -122,22 +164,75 @@ class Density:
         return 0.0, np.concatenate([own.ravel() for own in values.values()])
 
     def _log_density(self, position: Traced) -> Numbers:
-        values, total = self._values(position)
-        for encoded, likelihood in zip(self.model.encoded, self.likelihoods, strict=True):
+        values, total, etas = self._values(position)
+        if self._stacked:
+            return total + self._stacked.log_likelihood(values)
+        for encoded, likelihood in self.likelihoods:
             parameters = family_parameters(self.model, encoded, values)
-            if isinstance(likelihood, RowLikelihood):
+            if not isinstance(likelihood, RowLikelihood):
+                total = total + self._integrated(encoded, likelihood, values)
+            elif likelihood.is_whole:
+                arguments = self._with_residuals(encoded, etas[encoded.equation.name], values)
+                total = total + likelihood.at(*arguments)
+            else:
                 effects = [effects_of(self.model, own, values) for own in encoded.predictors]
                 total = total + likelihood(position.tape, effects, parameters)
-            else:
-                coefficients = _coefficients(self.model, encoded.main, values)
-                factors = [block.term.factor(values) for block in encoded.main.groups]
-                noise = noise_factor(parameters)
-                total = total + marginal_log_likelihood(likelihood, coefficients, noise, *factors)
         return total
 
+    def _integrated(
+        self, encoded: EncodedEquation, statistics: Statistics | SerialStatistics, values: Values
+    ) -> Numbers:
+        coefficients = _coefficients(self.model, encoded.main, values)
+        factors = [block.term.factor(values) for block in encoded.main.groups]
+        noise = noise_factor(family_parameters(self.model, encoded, values))
+        if isinstance(statistics, Statistics):
+            return marginal_log_likelihood(statistics, coefficients, noise, *factors)
+        assert encoded.equation.residual_series
+        persistence = encoded.equation.residual_series.persistence(
+            reported_reader(self.model, values)
+        )
+        return statistics.log_likelihood(persistence, coefficients, noise, *factors)
 
-def sampled_blocks(encoded: EncodedEquation, own: EncodedPredictor) -> list[Block]:
-    return own.smooths if is_integrated(encoded) else ordered_blocks(own)
+    def _with_residuals(
+        self, encoded: EncodedEquation, etas: list[Numbers], values: Values
+    ) -> tuple[list[Numbers], list[Numbers]]:
+        equation = encoded.equation
+        state = FittedState(self.model, reported_reader(self.model, values))
+        given = family_parameters(self.model, encoded, values)
+        parameters = {name: x[..., None, None] for name, x in given.items()}
+        etas = [eta[:, None] for eta in etas]
+        if equation.residual_series:
+            y = normal_values(equation, encoded.outcome.y)
+            etas, parameters = given_previous(
+                etas, parameters, y, state.carried(encoded), encoded.near
+            )
+        elif not equation.has_plain_residuals:
+            etas, parameters = conditioned(
+                etas, parameters, np.zeros(()), state.first_spreads(encoded)
+            )
+        return [eta[:, 0] for eta in etas], list(parameters.values())
+
+
+def _likelihood(model: Model, encoded: EncodedEquation) -> Likelihood:
+    if is_integrated(model.design, encoded):
+        return statistics_of(encoded)
+    has_latent_columns = not model.design.latent_columns.isdisjoint(encoded.equation.variables)
+    return RowLikelihood(encoded, has_latent_columns or encoded.neighbours is not None)
+
+
+def sampled_blocks(likelihood: Likelihood, own: EncodedPredictor) -> list[Block]:
+    return ordered_blocks(own) if isinstance(likelihood, RowLikelihood) else own.smooths
+
+
+def shifted_etas(
+    model: Model, encoded: EncodedEquation, likelihood: RowLikelihood, values: Values
+) -> list[Numbers]:
+    """With what latent means add, and without any latent series."""
+    etas = likelihood.etas([effects_of(model, own, values) for own in encoded.predictors])
+    shifts = FittedState(model, reported_reader(model, values)).shifts(encoded)
+    return [
+        eta + shift[:, 0] if shift.ndim else eta for eta, shift in zip(etas, shifts, strict=True)
+    ]
 
 
 def effects_of(model: Model, own: EncodedPredictor, values: Values) -> Effects:

@@ -10,24 +10,22 @@ from scipy.optimize import minimize
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.backends.native.conditioning import conditioners
-from multilevelcoda_pymc.backends.native.density import Density, effects_of, sampled_blocks
-from multilevelcoda_pymc.backends.native.marginal import noise_factor
-from multilevelcoda_pymc.backends.native.rows import RowLikelihood
+from multilevelcoda_pymc.backends.native.density import Density
 from multilevelcoda_pymc.backends.native.space import spread_multiple
+from multilevelcoda_pymc.backends.native.working import working_models
 from multilevelcoda_pymc.backends.protocol import UnavailableError
 from multilevelcoda_pymc.errors import SamplingError
-from multilevelcoda_pymc.model.encoded import EncodedPredictor
-from multilevelcoda_pymc.model.variables import family_parameters
-from multilevelcoda_pymc.priors.unknowns import Values
 
 _ROUNDS = 15
 _SETTLED = 0.5  # posterior SDs
+_FAR = 3.0  # from a starting value, on the unbounded scale
 _STEP = 1e-4
 _JACOBIAN_ALLOWANCE = 10.0
 _DAMPINGS = (1.0, 0.3, 0.1, 0.01, 0.0)
 
-# A predictor, with the log-likelihood's curvature in its η, that η less any offset, and the slope.
-type _Working = tuple[EncodedPredictor, Array, Array, Array]
+
+type _Function = Callable[[Array], tuple[float, Array]]
+type _Objective = Callable[[Density], _Function]
 
 
 def standardise(density: Density) -> None:
@@ -41,10 +39,28 @@ def standardise(density: Density) -> None:
             "The model gives the data zero probability at its starting values. Check that the "
             "priors allow plausible values, and that the link suits the family."
         )
-    _condition(density, position)
+    restart = density.checkpoint()
+    is_settled = _search(density, Density.program)
+    distances = np.abs(density.shift - density.space.start) / density.space.scale
+    is_far = distances[np.diag(density.matrix) > 0].max(initial=0) > _FAR
+    has_scale = any(own.family.parameters for own in density.model.design.equations)
+    if (is_settled and not is_far) or not has_scale or density.size == len(density.shift):
+        return
+    # At their mode, effects can fit small groups exactly, and a residual scale then goes to zero.
+    height = _averaged(density)(position)[0]
+    restart()
+    _search(density, _averaged)
+    if _averaged(density)(position)[0] < height:
+        restart()
+        _search(density, Density.program)
+
+
+def _search(density: Density, objective: _Objective) -> bool:
+    """Whether it settled."""
+    _condition(density, np.zeros(density.size))
     for _ in range(_ROUNDS):
-        _whiten(density)
-        position = _mode(density)
+        _whiten(density, objective(density))
+        position = _mode(objective(density), density.size)
         dense = len(density.shift)
         moved = np.abs(position).max()
         density.shift += density.matrix @ position[:dense]
@@ -53,33 +69,26 @@ def standardise(density: Density) -> None:
         _recentre_spreads(density)
         if moved < _SETTLED:
             break
-    _whiten(density)
+    _whiten(density, objective(density))
+    return moved < _SETTLED
 
 
-def _averaged(density: Density) -> Callable[[Array], tuple[float, Array]]:
-    """The log-density and its gradient, with the sampled effects one SD to either side.
-
-    At their mode, effects can fit small groups exactly, and a residual scale would go to zero.
-    """
+def _averaged(density: Density) -> _Function:
+    """The log-density and its gradient, with the sampled effects one SD to either side."""
     function = density.program()
-    equations = density.model.design.equations
-    if not (density.conditioners and any(own.family.parameters for own in equations)):
-        return function
     signs = np.random.default_rng(0).choice([-1.0, 1.0], density.size)
     signs[: len(density.shift)] = 0
 
     def averaged(position: Array) -> tuple[float, Array]:
         values, gradients = function.over(position + np.array([signs, -signs]))
-        # A link's range may end within one SD.
-        return (values.mean(), gradients.mean(0)) if is_defined else function(position)
+        return values.mean(), gradients.mean(0)
 
-    is_defined = np.isfinite(function.over(np.array([signs, -signs]))[0]).all()
-    return averaged
+    # A link's range may end within one SD.
+    return averaged if np.isfinite(averaged(0 * signs)[0]) else function
 
 
-def _mode(density: Density) -> Array:
-    function = _averaged(density)
-    origin = np.zeros(density.size)
+def _mode(function: _Function, size: int) -> Array:
+    origin = np.zeros(size)
     baseline = function(origin)[0]
 
     def objective(position: Array) -> tuple[float, Array]:
@@ -91,8 +100,7 @@ def _mode(density: Density) -> Array:
     return minimize(objective, origin, jac=True, method="L-BFGS-B", options=options).x
 
 
-def _whiten(density: Density) -> None:
-    function = _averaged(density)
+def _whiten(density: Density, function: _Function) -> None:
     free = np.flatnonzero(np.diag(density.matrix))  # The others are held where they are.
     position = np.zeros(density.size)
     slope = np.nan_to_num(function(position)[1][free], posinf=0, neginf=0)
@@ -120,38 +128,21 @@ def _recentre_spreads(density: Density) -> None:
 
 def _condition(density: Density, position: Array) -> None:
     """Standardise the sampled effects by the likelihood's curvature at this position."""
-    if not density.conditioners:
+    if density.size == len(density.shift):
         return
     values = {name: x[0] for name, x in density.values(position[None]).items()}
-    factors = {block.term.variable: block.term.factor(values) for block in density.model.blocks}
-    working = _working(density, values)
+    design = density.model.design
+    factors = {b.term.variable: design.prior_of(b.term, values)[1] for b in density.model.blocks}
+    working = list(working_models(density, values))
     # The new origin is a Newton step for the effects, which overshoots from a poor start. The
     # Jacobian changes too, so only a fall of many units per effect counts as overshooting.
     floor = density.program()(position)[0] - _JACOBIAN_ALLOWANCE * (
         density.size - len(density.shift)
     )
     for damping in _DAMPINGS:
-        for own, weights, eta, score in working:
-            target = np.einsum("den,en->dn", weights, eta) + damping * score
-            density.condition(conditioners(own, weights, target, factors))
+        for own in working:
+            target = own.weights @ own.eta.ravel() + damping * own.score.ravel()
+            density.condition(conditioners(own.predictor, own.weights, target, factors))
+            own.update_series(damping)
         if density.program()(np.zeros(density.size))[0] > floor:
             return
-
-
-def _working(density: Density, values: Values) -> list[_Working]:
-    model = density.model
-    found: list[_Working] = []
-    for encoded, likelihood in zip(model.encoded, density.likelihoods, strict=True):
-        wanted = [k for k, own in enumerate(encoded.predictors) if sampled_blocks(encoded, own)]
-        parameters = family_parameters(model, encoded, values)
-        if wanted and isinstance(likelihood, RowLikelihood):
-            etas = likelihood.etas([effects_of(model, own, values) for own in encoded.predictors])
-            for k in wanted:
-                own = encoded.predictors[k]
-                score, weights = likelihood.derivatives(etas, parameters, k)
-                found.append((own, weights, etas[k] - own.matrices.offset, score))
-        elif wanted:
-            noise = noise_factor(parameters)
-            weights = np.linalg.inv(noise @ noise.T)[..., None] * encoded.weights
-            found.append((encoded.main, weights, encoded.normal_response(), np.zeros(())))
-    return found

@@ -7,19 +7,32 @@ Q leaves over is plain noise. Nothing cancels, however large the group effects a
 import numpy as np
 
 from multilevelcoda_pymc.backends.native.normals import normal_log_density
+from multilevelcoda_pymc.backends.native.serial import SerialStatistics, gap_slots
 from multilevelcoda_pymc.backends.native.statistics import Statistics, sufficient_statistics
 from multilevelcoda_pymc.graphs import Numbers
+from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.encoded import EncodedEquation
 
-
-def is_integrated(encoded: EncodedEquation) -> bool:
-    """Whether the likelihood is normal, with at most one grouping factor."""
-    return encoded.is_quadratic and len(encoded.main.groups) <= 1
+_MOST_PADDING = 8  # slots of gaps, per row
 
 
-def statistics_of(encoded: EncodedEquation) -> Statistics:
+def is_integrated(design: Design, encoded: EncodedEquation) -> bool:
+    """Whether the likelihood is normal, with at most one grouping factor, and stands alone."""
+    groups = encoded.main.groups
+    if not encoded.is_quadratic or len(groups) > 1 or design.is_tied(encoded.equation):
+        return False
+    if not (groups and encoded.equation.residual_series):
+        return True
+    codes = groups[0].codes
+    slots = (gap_slots(codes, encoded.near).max() + 1) * groups[0].levels
+    return (codes[encoded.near.before] == codes).all() and slots <= _MOST_PADDING * len(codes)
+
+
+def statistics_of(encoded: EncodedEquation) -> Statistics | SerialStatistics:
     xy = np.vstack([encoded.main.fitted_columns(), encoded.normal_response()])
-    grouping = [(g.shared_columns, g.codes, g.weights) for g in encoded.main.groups]
+    grouping = [(g.shared_columns, g.codes.astype(int), g.weights) for g in encoded.main.groups]
+    if encoded.equation.residual_series:
+        return SerialStatistics(xy, encoded.weights, encoded.near, *grouping)
     return sufficient_statistics(xy, encoded.weights, *grouping)
 
 

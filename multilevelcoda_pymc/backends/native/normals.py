@@ -5,6 +5,7 @@ With groups last, every step is a long vector operation. It all runs on arrays a
 
 import numpy as np
 
+from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.backends.native.engine.traced import with_gradient
 from multilevelcoda_pymc.graphs import Numbers
 
@@ -67,17 +68,25 @@ def normal_log_density(covariance: Numbers, residuals: Numbers, counts: Numbers)
     return with_gradient(value, (covariance, in_covariance), (residuals, lambda g: -g * solved))
 
 
-def conditional_effects(
-    factor: Numbers, information: Numbers, pull: Numbers, z: Numbers
+def conditional_normal(
+    factor: Numbers, information: Numbers, pull: Numbers, kinds: Array | None = None
 ) -> tuple[Numbers, Numbers]:
-    """Standardised effects v, (…, size, groups), as the image of standard normals; and L⁻¹.
+    """L⁻¹Λᵀr, (…, size, groups), and L⁻¹. Groups of one of the `kinds` share their information.
 
     If the log-likelihood of a group's effects u = Λv is rᵀu − uᵀSu/2 and v ~ N(0, I), then v is
     normal with precision I + ΛᵀSΛ = LLᵀ, so v = L⁻ᵀ(L⁻¹Λᵀr + z). S is `information`, r is `pull`.
     """
     half = times(factor.mT, information).swapaxes(-3, -2)
-    whiten = whitener(times(factor.mT, half) + np.eye(z.shape[-2])[..., None])
-    centre = np.einsum("...ijg,...jg->...ig", whiten, factor.mT @ pull)
+    whiten = whitener(times(factor.mT, half) + np.eye(pull.shape[-2])[..., None])
+    whiten = whiten if kinds is None else whiten.take(kinds, -1)
+    return np.einsum("...ijg,...jg->...ig", whiten, factor.mT @ pull), whiten
+
+
+def conditional_effects(
+    factor: Numbers, information: Numbers, pull: Numbers, z: Numbers, kinds: Array | None = None
+) -> tuple[Numbers, Numbers]:
+    """The standardised effects v as the image of the standard normals z; and L⁻¹."""
+    centre, whiten = conditional_normal(factor, information, pull, kinds)
     return np.einsum("...jig,...jg->...ig", whiten, centre + z), whiten
 
 

@@ -9,11 +9,13 @@ from xarray.core import indexing
 
 from multilevelcoda_pymc.arrays import Array, blocks, threaded
 from multilevelcoda_pymc.backends.native.normals import conditional_effects
+from multilevelcoda_pymc.backends.native.serial import GroupProducts
+from multilevelcoda_pymc.backends.native.stacked import StackedStatistics, is_stacked
 from multilevelcoda_pymc.backends.native.statistics import cross_products
 from multilevelcoda_pymc.model.draws import Draws
 from multilevelcoda_pymc.model.encoded import EncodedEquation
 from multilevelcoda_pymc.model.model import Model
-from multilevelcoda_pymc.model.variables import SAMPLE, effect_coords
+from multilevelcoda_pymc.model.variables import SAMPLE, effect_coords, posterior_dataset, restored
 
 # Above this many values (200 MB), group effects are drawn when asked for instead of being kept.
 MAX_STORED_EFFECTS = 25_000_000
@@ -23,6 +25,13 @@ _LEVELS_PER_STREAM = 128
 
 def with_group_effects(model: Model, posterior: xr.Dataset, seed: int) -> xr.Dataset:
     """The posterior with any missing group effects added."""
+    design = model.design
+    is_missing = any(term.variable not in posterior for e in design.equations for term in e.effects)
+    if is_missing and is_stacked(model):
+        values = restored(model, posterior)
+        values |= StackedStatistics(model).effects(values, seed)
+        whole = posterior_dataset(model, values, posterior.sizes["chain"])
+        return posterior.assign(whole[[block.term.variable for block in model.blocks]])
     for number, equation in enumerate(model.design.equations):
         if any(term.variable not in posterior for term in equation.effects):
             encoded = model.encoded[number]
@@ -59,11 +68,16 @@ class _OnDemandEffects(BackendArray):
         # Format 1 let it narrow them.
         counts = block.weights / block.weights.mean() if is_narrowed else block.weights
         self._spreads = 1 / np.sqrt(counts) if is_narrowed else np.ones(block.levels)
-        by_group = (encoded.weights / counts[block.codes], block.codes, block.levels)
+        weights = encoded.weights / counts[block.codes]
         z = block.columns
-        self._zz = cross_products(z, z, *by_group)
-        pieces = (encoded.main.matrices.x, encoded.normal_response())
-        self._zxy = np.concatenate([cross_products(z, x, *by_group) for x in pieces], axis=1)
+        xy = np.vstack([encoded.main.matrices.x, encoded.normal_response()])
+        self._series: GroupProducts | None = None
+        if term := encoded.equation.residual_series:
+            self._series = GroupProducts.of(z, xy, weights, block.codes.astype(int), encoded.near)
+            self._persistence = term.persistence(draws.flat)
+        else:
+            self._zz = cross_products(z, z, weights, block.codes, block.levels)
+            self._zxy = cross_products(z, xy, weights, block.codes, block.levels).swapaxes(0, 1)
         noise = draws.noise()
         self._precision = np.linalg.inv(noise @ noise.mT)
         slopes = -self._precision @ draws.coefficients[0].transpose(1, 0, 2)
@@ -97,19 +111,29 @@ class _OnDemandEffects(BackendArray):
 
     def _stream(self, stream: int) -> Array:
         span = slice(stream * _LEVELS_PER_STREAM, (stream + 1) * _LEVELS_PER_STREAM)
-        zz = self._zz[..., span]
         count, size, _ = self._factor.shape
-        levels = zz.shape[2]
-        zxy = self._zxy[..., span].transpose(1, 0, 2).reshape(-1, len(zz) * levels)
+        levels = len(self._spreads[span])
         values = np.random.default_rng([self._seed, stream]).standard_normal((count, size, levels))
         values *= self._spreads[span]
-        for draws in blocks(count, size * size * levels, 2**17):
+        kinds = None
+        if self._series is None:
+            zz, kinds = np.unique(self._zz[..., span], axis=-1, return_inverse=True)
+        zxy = (self._series.zxy if self._series else self._zxy)[..., span]
+        zxy = zxy.reshape(len(zxy), -1)
+        for draws in blocks(count, size * max(size * levels, zxy.shape[1]), 2**17):
             factor = self._factor[draws]
-            information = self._precision[draws, :, None, :, None, None] * zz[:, None]
-            information = information.reshape(-1, size, size, levels)
-            pull = (self._to_pulls[draws].reshape(-1, len(zxy)) @ zxy).reshape(-1, size, levels)
+            pull = self._to_pulls[draws].reshape(-1, len(zxy)) @ zxy
+            if self._series:
+                weights = self._series.weights(self._persistence[draws], span)
+                pull = np.einsum(
+                    "disg,dsg->dig", pull.reshape(len(factor), size, -1, levels), weights
+                )
+                zz = np.einsum("ijsg,dsg->dijg", self._series.zz[..., span], weights)[:, None]
+            information = self._precision[draws, :, None, :, None, None] * zz[..., None, :, :]
+            information = information.reshape(len(factor), size, size, -1)
+            pull = pull.reshape(-1, size, levels)
             values[draws] = (
-                factor @ conditional_effects(factor, information, pull, values[draws])[0]
+                factor @ conditional_effects(factor, information, pull, values[draws], kinds)[0]
             )
         reported = values if self._term.is_as_reported else self._term.to_reported @ values
         return reported.reshape(*self.shape[:3], levels)

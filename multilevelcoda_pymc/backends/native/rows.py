@@ -57,14 +57,18 @@ class _Columns:
 
 
 class RowLikelihood:
-    def __init__(self, encoded: EncodedEquation) -> None:
+    """If `is_whole`, the rows depend on each other, so they are not taken in blocks."""
+
+    def __init__(self, encoded: EncodedEquation, is_whole: bool = False) -> None:
         self._encoded = encoded
+        self.is_whole = is_whole
         self._slopes: Program | None = None
         equation = encoded.equation
         family = equation.family
         # Only a link that can leave the parameter's range, or a user's family, needs PyMC's checks.
         self._is_checked = equation.link.name != family.links[0] or not is_built_in(family)
-        self._has_blocks = is_built_in(family)  # A user's graph may depend on the number of rows.
+        # A user's graph may depend on the number of rows.
+        self._has_blocks = is_built_in(family) and not is_whole
         kinds = row_kinds(encoded.outcome)
         self._pools = bool(family.log_constant) and len(equation.predictors) == len(kinds) == 1
         self._rows = [rows for kind in kinds for rows in self._prepared(kind)]
@@ -85,17 +89,26 @@ class RowLikelihood:
             total = total + (
                 summed_by_block(tape, len(rows.positions), block) if self._has_blocks else block()
             )
-        if self._pools:
-            total = total + self._distinct.total([np.zeros((1, 1))], shaped)
+        return total + self._constant(shaped)
+
+    def at(self, etas: Sequence[Numbers], shaped: Sequence[Numbers]) -> Numbers:
+        """From every row's η, and the other parameters with axes for draws and rows."""
+        total = self._constant(shaped)
+        for rows in self._rows:
+            own = [eta[:, rows.positions] for eta in etas] if self._rows[1:] else etas
+            total = total + rows.total(own, shaped)
         return total
 
-    def etas(self, effects: Sequence[Effects]) -> list[Array]:
+    def etas(self, effects: Sequence[Effects]) -> list[Numbers]:
         """Each predictor's (outcomes, rows) values."""
-        etas = [np.empty((len(own[0]), len(self._encoded.weights))) for own in effects]
-        for rows, columns in zip(self._rows, self._columns, strict=True):
-            for eta, own, given in zip(etas, columns, effects, strict=True):
-                eta[:, rows.positions] = own.eta(*given)
-        return etas
+        return [own.eta(*given) for own, given in zip(self._all_columns, effects, strict=True)]
+
+    def _constant(self, shaped: Sequence[Numbers]) -> Numbers:
+        return self._distinct.total([np.zeros((1, 1))], shaped) if self._pools else np.zeros(())
+
+    @cached_property
+    def _all_columns(self) -> list[_Columns]:
+        return self._columns_of(np.arange(len(self._encoded.weights)))
 
     def derivatives(
         self, etas: Sequence[Array], parameters: Mapping[str, Array], index: int

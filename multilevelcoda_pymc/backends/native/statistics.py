@@ -69,11 +69,11 @@ def _split(
     within = xy.copy()
     for slope, row in zip(slopes, z, strict=True):
         within -= slope[:, codes] * row
-    between, counts, patterns = _compressed(between, patterns, level_weights * np.ones(groups))
+    between, counts, patterns = compressed(between, patterns, level_weights * np.ones(groups))
     return within, between, counts, (directions * lengths * sizes)[patterns]
 
 
-def _compressed(between: Array, patterns: Array, weights: Array) -> tuple[Array, Array, Array]:
+def compressed(between: Array, patterns: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Groups of one pattern share a covariance, so only their cross-products matter."""
     width = between[0].size
     members = np.bincount(patterns)

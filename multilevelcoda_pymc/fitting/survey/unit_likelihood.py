@@ -6,7 +6,7 @@ quadrature if they have one or two effects.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse, special
@@ -16,9 +16,17 @@ from multilevelcoda_pymc.arrays import Array, first_rows
 from multilevelcoda_pymc.model.encoded import Block
 from multilevelcoda_pymc.model.likelihood import Likelihood
 from multilevelcoda_pymc.model.model import Model
-from multilevelcoda_pymc.model.sparse import by_group, by_level, level_blocks, positive_part
-from multilevelcoda_pymc.model.variables import family_parameters
+from multilevelcoda_pymc.model.residuals import normal_values
+from multilevelcoda_pymc.model.sparse import (
+    by_group,
+    by_level,
+    level_blocks,
+    positive_part,
+    whitening,
+)
+from multilevelcoda_pymc.model.variables import family_parameters, reported_reader
 from multilevelcoda_pymc.quadrature import normal_nodes
+from multilevelcoda_pymc.terms.series import correlations
 
 _STEP = 1e-4  # of η's spread
 _SETTLED = 1e-13  # the squared Newton step per effect, in conditional SDs
@@ -62,7 +70,9 @@ class UnitLikelihood:
             index = next(k for k, own in enumerate(encoded.predictors) if block in own.groups)
             outcomes = len(encoded.predictors[index].scales)
             channels = sparse.eye_array(len(self._steps), outcomes, k=-self._cuts[index])
-            designs.append(sparse.kron(channels, by_group(block.columns, block.codes)))
+            designs.append(
+                sparse.kron(channels, by_group(block.columns, block.codes, block.levels))
+            )
         weights = [np.tile(block.weights, block.term.size) for block in self.blocks]
         owners = [np.tile(units[first_rows(block.codes)], block.term.size) for block in self.blocks]
         self._design = sparse.hstack(designs, format="csr")
@@ -72,6 +82,22 @@ class UnitLikelihood:
 
     def __call__(self, eta: Array, values: Mapping[str, Array]) -> Evaluation:
         """At one draw of the parameters, whose η without the groups is (channels, rows)."""
+        encoded = self._encoded
+        if (term := encoded.equation.residual_series) is None:
+            return self._independent(eta, values, sparse.eye_array(eta.size))
+        # Whitened, a series is independent rows, whose η is the outcome less its shock.
+        persistence = term.persistence(reported_reader(self._model, values))
+        carried = correlations(persistence, encoded.near.since)[0]
+        one = whitening(carried, encoded.near.before)
+        y = normal_values(encoded.equation, encoded.outcome.y)
+        every = sparse.kron(sparse.eye_array(len(eta)), one)
+        found = self._independent(y - (y - eta) @ one.T, values, every)
+        volumes = np.bincount(self._units, len(eta) * encoded.weights * np.log1p(-(carried**2)) / 2)
+        return replace(found, totals=found.totals - volumes, slopes=found.slopes @ one)
+
+    def _independent(
+        self, eta: Array, values: Mapping[str, Array], whiten: sparse.sparray
+    ) -> Evaluation:
         rows = self._rows(values)
         if not self.blocks:
             logs, slopes, _ = self._derivatives(rows, eta)
@@ -80,7 +106,7 @@ class UnitLikelihood:
             sparse.kron(b.term.factor(values)[0], sparse.eye_array(b.levels)) for b in self.blocks
         ]
         roots = sparse.block_diag(factors, format="csr")
-        return self._integrated(rows, eta, roots)
+        return self._integrated(rows, eta, whiten @ self._design @ roots, roots)
 
     def _rows(self, values: Mapping[str, Array]) -> _Rows:
         given = family_parameters(self._model, self._encoded, values)
@@ -123,8 +149,9 @@ class UnitLikelihood:
         )
         return found[0], slopes, positive_part(-bends)
 
-    def _integrated(self, rows: _Rows, eta: Array, roots: sparse.csr_array) -> Evaluation:
-        loadings = self._design @ roots
+    def _integrated(
+        self, rows: _Rows, eta: Array, loadings: sparse.csr_array, roots: sparse.csr_array
+    ) -> Evaluation:
         weights = self._weights
 
         def at(standard: Array) -> Array:

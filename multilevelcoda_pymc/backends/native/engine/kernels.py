@@ -102,7 +102,20 @@ def add_product(_: int, operands: int, lengths: int, strides: int, __: int) -> i
     a_step = step[first] >> 3
     b_step = step[1 - first] >> 3
     out_step = step[2] >> 3
-    for line in range(_words(lengths)[1]):
+    lines = _words(lengths)[1]
+    done = 0
+    # Four lines that add to one are taken together, which saves storing it three times.
+    while a_step == 1 and b_step == 1 and out_step == 1 and step[5] == 0 and done + 4 <= lines:
+        a = _doubles(at[0] + done * step[3])
+        b = _doubles(at[1] + done * step[4])
+        out = _doubles(at[2])
+        i = step[3] >> 3
+        j = step[4] >> 3
+        for k in range(size):
+            pair = a[k] * b[k] + a[k + i] * b[k + j]
+            out[k] += pair + a[k + 2 * i] * b[k + 2 * j] + a[k + 3 * i] * b[k + 3 * j]
+        done += 4
+    for line in range(done, lines):
         a = _doubles(at[first] + line * step[3 + first])
         b = _doubles(at[1 - first] + line * step[4 - first])
         out = _doubles(at[2] + line * step[5])

@@ -135,4 +135,5 @@ def _axes(shape: Shape, views: Sequence[Array]) -> list[tuple[int, list[int]]]:
             axes[-1] = axes[-1][0] * shape[axis], axes[-1][1]
         else:
             axes.append((shape[axis], strides))
+    axes.sort(key=lambda axis: axis[1][-1] != 0)  # Of equals, one that is summed over comes first.
     return sorted(axes, key=lambda axis: -axis[0] * (4 if set(axis[1]) <= {0, 8} else 1))
