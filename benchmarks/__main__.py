@@ -56,6 +56,14 @@ def cell(results):
 def compare(name, seeds, release):
     case = CASES[name]
     ours = measure(name, "ours", seeds)
+    if case.without:
+        plain = measure(case.without, "ours", seeds)
+        ratio = f"{seconds(ours) / seconds(plain):.1f} times the time"
+        print(
+            f"| {name} | {cell(ours)} | {case.without}: {cell(plain)} | {ratio} | 3 times |",
+            flush=True,
+        )
+        return
     tool = "release" if release else case.peer
     limit = case.peer_patience * seconds(ours) if case.peer_patience and not release else None
     target = (

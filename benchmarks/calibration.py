@@ -23,6 +23,9 @@ SPREADS = {
     "kappa": mc.Prior("LogNormal", mu=-1, sigma=0.4),
 }
 INTERCEPT = "y ~ x + (1|ID)"
+LINKED = "y ~ x + (1|p|ID); z ~ x + (1|p|ID)"
+SERIES = {"ar": mc.Prior("Uniform", lower=-0.8, upper=0.9)}
+SMALL = {"sd": mc.Prior("HalfNormal", sigma=0.5)}
 # Formula, family, priors, and the cluster sizes to draw from.
 PATHS = {
     "Random intercept": (INTERCEPT, "gaussian", GAUSSIAN, [2, 8]),
@@ -53,6 +56,25 @@ PATHS = {
         [1, 4, 8],
     ),
     "SGB": ("ilr ~ x + (1|ID)", "sgb", BASE | SPREADS, [1, 4, 8]),
+    "Residual series": (f"{INTERCEPT} + ar(Time)", "gaussian", GAUSSIAN | SERIES, [1, 4, 8]),
+    "Residual series, crossed groups": (
+        f"{INTERCEPT} + (1|Time) + ar(Time)",
+        "gaussian",
+        GAUSSIAN | SERIES,
+        [1, 4, 8],
+    ),
+    "Latent series": (f"{INTERCEPT} + ar(Time)", "poisson", BASE | SERIES | SMALL, [1, 4, 8]),
+    "Joint, normal": (LINKED, "gaussian", GAUSSIAN, [1, 4, 8]),
+    "Joint, two families": (LINKED, ["gaussian", "bernoulli"], GAUSSIAN, [1, 4, 8]),
+}
+
+
+# These models' columns depend on their unknowns, so `simulate` makes their data. Slopes and SDs
+# are drawn from the priors. The rest are fixed, and fitted with weak ones.
+SIMULATED = {
+    "Latent means": ("y ~ bilr + wilr + (1|ID)", "gaussian", "latent"),
+    "Latent means, Bernoulli": ("y ~ bilr + wilr + (1|ID)", "bernoulli", "latent"),
+    "Lagged outcome": ("y ~ lag(y) + (1|ID)", "gaussian", "arithmetic"),
 }
 
 
@@ -82,7 +104,11 @@ def scalars(dataset):
 
 def ranks(name, frame, truth, seed, cores):
     m = fitted(name, frame, seed, cores)
-    draws = scalars(m.idata["posterior"].to_dataset())[::4]  # Thinned to near independence.
+    return ranked(m, scalars(m.idata["posterior"].to_dataset()), truth, seed)
+
+
+def ranked(m, draws, truth, seed):
+    draws = draws[::4]  # Thinned to near independence.
     jitter = np.random.default_rng(seed).random(len(truth))
     return ((draws < truth).sum(0) + jitter) / (len(draws) + 1), bool(
         m.idata["sample_stats"]["diverging"].any()
@@ -97,18 +123,47 @@ def calibrate(name, count):
         "covariates": {"x": stats.norm()},
     }
     frame = mc.simulate(**design, clusters=25, days=PATHS[name][3], random_seed=0).data
-    frame["y"] = np.arange(len(frame)) % 2
+    frame["y"] = frame["z"] = np.arange(len(frame)) % 2
     prior = mc.prior_predictive(fitted(name, frame, 0), count, random_seed=1)
-    truths, outcomes = (
-        scalars(prior["prior"].to_dataset()),
-        prior["prior_predictive"]["y"].to_numpy()[0],
-    )
-    columns = PARTS if outcomes.ndim == 3 else ["y"]
+    truths = scalars(prior["prior"].to_dataset())
+    drawn = prior["prior_predictive"].to_dataset()
+    outcomes = np.concatenate([np.atleast_3d(x.to_numpy()[0]) for x in drawn.values()], axis=2)
+    columns = PARTS if "part" in drawn.dims else ["y", "z"][: outcomes.shape[2]]
     tasks = (
         (name, frame.assign(**pd.DataFrame(y, columns=columns)), truth, k)
         for k, (y, truth) in enumerate(zip(outcomes, truths, strict=True))
     )
-    levels, diverged = map(np.array, zip(*distributed(ranks, tasks, count, None), strict=True))
+    summarise(name, ranks, tasks, count)
+
+
+def of_simulated(name, seed, cores):
+    formula, family, center = SIMULATED[name]
+    rng = np.random.default_rng([2, seed])
+    slopes = ["lag(y)"] if "lag" in formula else ["bilr1", "wilr1"]
+    spread = 0.25 if "lag" in formula else 1
+    truth = dict(zip(slopes, rng.normal(0, spread, len(slopes)), strict=True))
+    truth |= {"Intercept": 0, "sd(Intercept|ID)": abs(rng.normal())}
+    priors = dict.fromkeys(slopes, mc.Prior("Normal", mu=0, sigma=spread)) | {"sd": HALF}
+    if family == "gaussian":
+        truth["sigma"] = rng.lognormal(0, 0.5)
+        priors["sigma"] = GAUSSIAN["sigma"]
+    design = {
+        "mean": {"a": 1, "b": 1},
+        "between": 0.3,
+        "within": 0.3,
+        "clusters": 50,
+        "days": [2, 4, 8],
+    }
+    data, _ = mc.simulate(formula, truth, family, **design, center=center, random_seed=rng)
+    comp = mc.complr(data, ["a", "b"], "ID", center=center, time="Time")
+    with warnings.catch_warnings(action="ignore"):
+        m = mc.fit(formula, comp, family, None, priors, 400, 1, seed, False, cores=cores)
+    del truth["Intercept"]
+    return ranked(m, m.draws.sel(parameter=list(truth)).to_numpy()[0], list(truth.values()), seed)
+
+
+def summarise(name, work, tasks, count):
+    levels, diverged = map(np.array, zip(*distributed(work, tasks, count, None), strict=True))
     smallest = min(stats.kstest(column, "uniform").pvalue for column in levels.T)
     covered = (np.abs(levels - 0.5) < 0.475).mean()
     print(
@@ -123,5 +178,9 @@ if __name__ == "__main__":
         "| Path | Quantities | Uniformity p (Bonferroni) | 95% coverage | Fits with divergences "
         "|\n|---|---|---|---|---|"
     )
-    for path in sys.argv[2:] or PATHS:
-        calibrate(path, int(sys.argv[1]) if sys.argv[1:] else 300)
+    for path in sys.argv[2:] or [*PATHS, *SIMULATED]:
+        count = int(sys.argv[1]) if sys.argv[1:] else 300
+        if path in PATHS:
+            calibrate(path, count)
+        else:
+            summarise(path, of_simulated, ((path, k) for k in range(count)), count)

@@ -76,12 +76,14 @@ def biobank_data(rows=100_000):
 @dataclass(frozen=True)
 class Case:
     formula: str
-    family: str = "gaussian"
+    family: str | list[str] = "gaussian"
     data: Callable = family_data
     peer: str = "bambi"  # or, where Bambi cannot fit it, plain pymc, or our own pymc backend
     target: float = 5  # times the peer's speed or, when cold, its share of the time
     cold: bool = False
     link: str | None = None
+    center: str = "arithmetic"
+    without: str | None = None  # the case whose time it may take three times, as its only peer
     peer_patience: float | None = None  # Stop the peer after this multiple of our time.
 
 
@@ -119,6 +121,20 @@ CASES = {
     "crossed": Case(f"y_crossed ~ {MAIN} + (1|Time)", target=25),
     "smooth": Case(f"y_smooth ~ {MAIN} + s(x)", "bernoulli", peer="pymc"),
     "monotonic": Case(f"y_poisson ~ {MAIN} + mo(Stress)", "poisson", peer="own"),
+    "ar": Case(f"Stress ~ {MAIN} + ar(Time)", data=paper_data, without="paper"),
+    "latent": Case(f"Stress ~ {MAIN}", data=paper_data, center="latent", without="paper"),
+    "ar-x10": Case(f"Stress ~ {MAIN} + ar(Time)", data=lambda: paper_data(10), without="paper-x10"),
+    "latent-x10": Case(
+        f"Stress ~ {MAIN}", data=lambda: paper_data(10), center="latent", without="paper-x10"
+    ),
+    "ar-poisson": Case(f"y_negativebinomial ~ {MAIN} + ar(Time)", "poisson", peer="own"),
+    "latent-poisson": Case(f"y_poisson ~ {MAIN}", "poisson", center="latent", peer="own"),
+    "lag": Case(f"Stress ~ {MAIN} + lag(Stress, Time)", peer="own"),
+    "joint": Case(
+        "y_crossed ~ wilr + (1|p|ID); y_poisson ~ wilr + (1|p|ID)",
+        ["gaussian", "poisson"],
+        peer="own",
+    ),
     "dirichlet": Case(OUTCOME, "dirichlet", peer="pymc"),
     "sgb": Case(OUTCOME, "sgb", peer="pymc"),
     "biobank": Case(

@@ -23,7 +23,7 @@ def main(name, tool, purpose, seed):
     start = time.perf_counter()
     import multilevelcoda_pymc as mc
 
-    comp = mc.complr(frame, PARTS, "ID" if "ID" in frame else None, 1440)
+    comp = mc.complr(frame, PARTS, "ID" if "ID" in frame else None, 1440, center=case.center)
     if tool in ("ours", "release", "own"):
         sizes |= {"backend": "pymc"} if tool == "own" else {}
         sizes |= {"target_accept": 0.6} if purpose == "prime" else {}
