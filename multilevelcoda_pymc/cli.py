@@ -62,6 +62,7 @@ def analyze(
         str, Option(help="A cluster's mean: arithmetic, geometric or latent.")
     ] = "arithmetic",
     delta: Annotated[float | None, Option(help="The amount to move, in the total's units.")] = None,
+    exposure: Annotated[str | None, Option(help="A column whose mediation to report.")] = None,
     out: Annotated[Path, Option(help="The report to write.")] = Path("report.html"),
     total: Annotated[
         float | None, Option(help="What to close rows to, if their sums differ.")
@@ -135,7 +136,7 @@ def analyze(
             )
             notes = [_without_rows(str(w.message)) for w in caught if w.category is mc.DataWarning]
             with replacing(out) as page:  # Neither output changes unless both can be made.
-                mc.report(m, page, delta, notes=notes)
+                mc.report(m, page, delta, exposure=exposure, notes=notes)
                 if save:
                     m.save(save)
         except mc.Error as error:

@@ -68,3 +68,17 @@ def test_named_waves_dates_and_several_days_a_wave(waves):
 def test_a_missed_baseline_is_not_replaced_by_a_later_wave(waves):
     with pytest.warns(mc.DataWarning, match="Left out 1 of 200"):
         assert 1 not in mc.change(mc.complr(waves[1:], ABC, "ID"), "Time").data["ID"].to_numpy()
+
+
+def test_it_is_saved_scored_and_reported(waves, tmp_path):
+    comp = mc.change(mc.complr(waves.query("Time < 3"), ABC, "ID"), "Time")
+    m = fit("y ~ y_base + base_ilr + change_ilr", comp)
+    m.save(tmp_path / "fit.nc")
+    again = mc.load(tmp_path / "fit.nc")
+    for name in ("base", "change"):
+        assert_allclose(
+            *(mc.substitution(own, 5, "clustermean", composition=name).values for own in (m, again))
+        )
+    assert mc.loo(again).p == pytest.approx(7, abs=2)
+    mc.report(again, tmp_path / "report.html")
+    assert "between the baseline and a later wave" in (tmp_path / "report.html").read_text()

@@ -108,7 +108,7 @@ def test_sleep_and_mood_predict_each_other():
     assert set(mc.substitution(m, 10).summary()["outcome"]) == {"mood"}
 
 
-def test_a_trial_works_through_its_composition(trial):
+def test_a_trial_works_through_its_composition(trial, tmp_path):
     m = fit(TRIAL, mc.complr(trial, ABC, "id", center="latent"))
     found = mc.mediation(m, "arm")
     shift = draws_of(m, "ilr1~arm", "ilr2~arm")
@@ -118,6 +118,8 @@ def test_a_trial_works_through_its_composition(trial):
     assert list(found.keys) == ["effect"]
     assert_allclose(found.values, [direct + indirect, direct, indirect], atol=1e-9)
     assert indirect.mean() == pytest.approx(0.8, abs=3 * indirect.std())
+    mc.report(m, tmp_path / "report.html", exposure="arm")
+    assert "through each part" in (tmp_path / "report.html").read_text()
     basis = m.design.compositions[0].contrasts
     assert_allclose(found.by_part().values, (shift @ basis.T * (slopes @ basis.T)).T, atol=1e-9)
 
@@ -199,3 +201,13 @@ def test_a_mediators_slopes_and_spread_reach_a_curved_outcome(trial):
     variances += np.exp(2 * draws_of(m, "log_m_sigma~Intercept", "log_m_sigma~treated").cumsum(1))
     expected = np.diff(np.exp(levels + variances / 2))[:, 0] * draws_of(m, "mood~m")[:, 0]
     assert np.median(mc.mediation(m, "treated").values[2] / expected) == pytest.approx(1, abs=0.05)
+
+
+def test_a_lasting_exposure_leaves_the_mediators_deviations_alone(trial):
+    formulas = [
+        "mood ~ x + (1 + x|p|id)",
+        "y ~ mood_between + mood_within + (0 + mood_within|p|id)",
+    ]
+    m = unsampled(formulas, mc.center(trial, "mood", "id"))
+    found = mc.mediation(m, "x").draws[0].sel(level="between", effect="indirect")
+    assert_allclose(found, draws_of(m, "mood~x", "y~mood_between").prod(1), atol=1e-8)

@@ -170,3 +170,10 @@ def test_daily_causes_and_other_compositions_stay_out_of_the_mean():
     for terms in ("x", "x_between + x_within"):
         m = short_fit(f"y ~ a_bilr + a_wilr + b_bilr + b_wilr + {terms} + (1|id)", comp)
         assert_recovers(m, {"a_bilr1": 2, "b_bilr1": -1})
+
+
+def test_a_trend_is_not_taken_for_a_noisy_covariate():
+    data = mc.simulate(**PEOPLE, clusters=40, days=[4, 9, 14], random_seed=0).data
+    comp = mc.complr(data.eval("y = a / b + ID % 3"), ABC, "ID", center="latent", time="Time")
+    priors = mc.build("y ~ bilr + Time + ar() + (1|ID)", comp).priors
+    assert "(ilr1)~`Time within ID`" in priors

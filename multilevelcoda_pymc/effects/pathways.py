@@ -1,7 +1,7 @@
 """Following an exposure through a model's equations, for some of the draws and all the rows.
 
 A mediator is shifted by what its equation says, and keeps each row's own residual; or is at its
-mean; or is drawn. Every row gets new group effects, in opposite pairs with exact second moments.
+mean; or is drawn. Group effects are new ones, in opposite pairs with exact second moments.
 """
 
 from collections.abc import Sequence
@@ -51,9 +51,14 @@ class Stage:
 
 
 class Population:
-    """One pass's standard normals for each grouping and series: (normals, rows). Or none."""
+    """One pass's standard normals for each grouping and series, (normals, rows); or none.
 
-    def __init__(self, stages: Sequence[Stage], weights: Array, number: int | None) -> None:
+    The rows of one of the `units` share theirs.
+    """
+
+    def __init__(
+        self, stages: Sequence[Stage], weights: Array, units: Array, number: int | None
+    ) -> None:
         self.number = number
         sizes: dict[object, int] = {}
         for stage in stages if number is not None else ():
@@ -61,14 +66,13 @@ class Population:
                 sizes |= {group.stream: group.factor.shape[2] for group in predictor.groups}
                 if predictor.series is not None:
                     sizes[predictor.outcomes] = len(predictor.outcomes)
-        normals = np.random.default_rng((number or 0) // 2).standard_normal(
-            (sum(sizes.values()), len(weights))
-        )
-        if 0 < len(normals) < (weights > 0).sum():
-            normals = matrix_function(normals * weights @ normals.T, lambda x: x**-0.5) @ normals
-        pieces = np.split(
-            (-1) ** (number or 0) * normals, np.cumsum(list(sizes.values()), dtype=int)
-        )
+        pair, is_second = divmod(number or 0, 2)
+        shares = np.bincount(units, weights)
+        normals = np.random.default_rng(pair).standard_normal((sum(sizes.values()), len(shares)))
+        if 0 < len(normals) < (shares > 0).sum():
+            normals = matrix_function(normals * shares @ normals.T, lambda x: x**-0.5) @ normals
+        ends = np.cumsum(list(sizes.values()), dtype=int)
+        pieces = np.split((-1) ** is_second * normals[:, units], ends)
         self._normals = dict(zip(sizes, pieces, strict=False))
         self._rows = len(weights)
 

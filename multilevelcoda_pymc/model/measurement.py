@@ -16,6 +16,7 @@ from multilevelcoda_pymc.columns.response import Response
 from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.coordinates import Coordinates, keywords
 from multilevelcoda_pymc.data.frames import clusters
+from multilevelcoda_pymc.data.occasions import Neighbours
 from multilevelcoda_pymc.families.links import LINKS
 from multilevelcoda_pymc.families.registry import find_family
 from multilevelcoda_pymc.formula.syntax import Node, lag_name, parse_expression, quoted
@@ -27,6 +28,7 @@ from multilevelcoda_pymc.terms.series import Autoregression
 
 _NOISY = (0.1, 0.95)  # reliabilities; below them, clusters hardly differ
 _MOST_OUTCOMES = 30
+_ALIKE = 0.3  # autocorrelations
 _DEPENDENT = 1e-3  # of a column's size, if earlier ones leave less of it
 
 
@@ -48,17 +50,24 @@ def implied_statement(
     has_parts = rows[coordinates].notna().all(axis=1).to_numpy()
     kept = np.isin(cluster, cluster[is_used & has_parts]) & has_parts
     covariates = _rejoined(dict(_covariates(design, rows)))
-    outcomes = _noisy(covariates, cluster, kept, _MOST_OUTCOMES - len(coordinates))
+    near = _series(design, rows[kept])
+    eligible = {label: own for label, own in covariates.items() if not own.is_product}
+    if near:  # All outcomes share one `ar`, which a trend would drive to one.
+        usual = np.mean(
+            [_persistence(rows[x].to_numpy()[kept], cluster[kept], near) for x in coordinates]
+        )
+        eligible = {
+            label: own
+            for label, own in eligible.items()
+            if abs(_persistence(own.values[kept], cluster[kept], near) - usual) < _ALIKE
+        }
+    outcomes = _noisy(eligible, cluster, kept)[: max(_MOST_OUTCOMES - len(coordinates), 0)]
     kept = kept & ~np.isnan([np.zeros(len(rows)), *(x.values for x in outcomes)]).any(0)
     taken = set().union(*(own.variables for own in outcomes))
     others = {label: own.values for label, own in covariates.items() if not own.variables & taken}
     columns = _independent(dict(_by_level(design.idvars, rows, others, kept)), kept)
     terms = [*map(quoted, columns), f"(1|{'/'.join(map(quoted, design.idvars))})"]
-    timeline = design.timeline
-    has_series = any(equation.has(Autoregression) for equation in design.written)
-    if timeline and (has_series or timeline.counts_days):
-        near = timeline.neighbours(rows[kept])
-        terms += ["ar()"] if np.isfinite(near.since + near.until).any() else []
+    terms += ["ar()"] if near else []
     name = "_".join(recipe.keyword("aggregate") for recipe in recipes)
     # In brackets, its parameters cannot be taken for those of a written equation.
     labels = tuple(f"({own})" for own in coordinates)
@@ -69,6 +78,24 @@ def implied_statement(
     rights = {family.parent: parse_expression(" + ".join(terms))}
     statement = Statement(response, rights, family, LINKS["identity"], f"(latent {name})", True)
     return statement, kept, columns | further
+
+
+def _series(design: Design, rows: pd.DataFrame) -> Neighbours | None:
+    """If the model has `ar` or lags, and the series are long enough for it."""
+    timeline = design.timeline
+    has_series = any(equation.has(Autoregression) for equation in design.written)
+    if not (timeline and (has_series or timeline.counts_days)):
+        return None
+    near = timeline.neighbours(rows)
+    return near if np.isfinite(near.since + near.until).any() else None
+
+
+def _persistence(values: Array, cluster: Array, near: Neighbours) -> float:
+    """The correlation of consecutive deviations from the cluster's mean."""
+    own = pd.Series(values)
+    own = (own - own.groupby(cluster).transform("mean")).fillna(0).to_numpy()
+    later = np.isfinite(near.since)
+    return float(own[later] @ own[near.before[later]] / (own[later] @ own[later] + 1e-300))
 
 
 def _covariates(design: Design, rows: pd.DataFrame) -> Iterator[tuple[str, _Covariate]]:
@@ -101,19 +128,16 @@ def _rejoined(covariates: dict[str, _Covariate]) -> dict[str, _Covariate]:
     return found
 
 
-def _noisy(
-    covariates: dict[str, _Covariate], cluster: Array, kept: Array, most: int
-) -> list[_Covariate]:
-    plain = {label: own for label, own in covariates.items() if not own.is_product}
+def _noisy(covariates: dict[str, _Covariate], cluster: Array, kept: Array) -> list[_Covariate]:
     deviations = {}
-    for label, own in plain.items():
+    for label, own in covariates.items():
         values = pd.Series(own.values).where(kept)
         known = values.notna().to_numpy()
         shares = mean_reliability(own.values[None, known], pd.factorize(cluster[known])[0])
         if _NOISY[0] < shares.mean() < _NOISY[1]:
             within = values - values.groupby(cluster).transform("mean")
             deviations[label] = within.fillna(0).to_numpy() / values.std()
-    return [plain[label] for label in _independent(deviations, kept)][: max(most, 0)]
+    return [covariates[label] for label in _independent(deviations, kept)]
 
 
 def _can_encode(product: Product, rows: pd.DataFrame, fitted: Array) -> Array:

@@ -28,6 +28,7 @@ def report(
     path: str | PathLike[str],
     delta: float | None = None,
     *,
+    exposure: str | Mapping[str, float] | None = None,
     labels: Mapping[str, str] | None = None,
     title: str | None = None,
     notes: Sequence[str] = (),
@@ -36,7 +37,8 @@ def report(
 
     It holds no participant's rows or id. `delta` is the amount moved in the substitution tables,
     by default about 10 minutes' share of a day. `labels` renames parts and the outcome, and
-    `notes` are added to the description of the sample.
+    `notes` are added to the description of the sample. For a joint model, `exposure` adds its
+    `mediation`.
     """
     fits = checked_fit(m).outcomes
     labels = dict(labels or {})
@@ -57,6 +59,9 @@ def report(
         analyses += (
             [f"For {_subject(surface, labels)}: {x}" for x in described] if fits[1:] else described
         )
+    if exposure is not None:
+        content["Mediation"] = results.mediated(m, exposure, labels)
+        analyses.append("Mediated effects are natural ones, averaged over the fitted rows.")
     content["Methods"] = methods(m, surfaces, analyses)
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     subject = " and ".join(_subject(surface, labels) for surface in surfaces)

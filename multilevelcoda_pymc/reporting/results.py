@@ -1,5 +1,7 @@
 """The report's adjusted means, pivots and substitutions."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from itertools import combinations
 
 import numpy as np
@@ -8,10 +10,11 @@ from multilevelcoda_pymc.arrays import is_constant_within
 from multilevelcoda_pymc.data.frames import cluster_ids, clusters
 from multilevelcoda_pymc.data.frames import combinations as cells
 from multilevelcoda_pymc.effects.marginal_means import marginal_means
+from multilevelcoda_pymc.effects.mediation import mediation
 from multilevelcoda_pymc.effects.movable import Movable
 from multilevelcoda_pymc.effects.pivots import pivot_coord
 from multilevelcoda_pymc.effects.substitution import substitution
-from multilevelcoda_pymc.errors import FeasibilityWarning, silenced
+from multilevelcoda_pymc.errors import Error, FeasibilityWarning, silenced
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.plots.style import MAX_PANELS
 from multilevelcoda_pymc.prediction.differences import Comparable
@@ -109,6 +112,17 @@ def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels
     yield table
     if is_plotted and len(table) // len(parts.parts) <= MAX_PANELS:
         yield from (result.plot(part, labels=labels) for part in parts.parts)
+
+
+def mediated(m: Fit, exposure: str | Mapping[str, float], labels: Labels) -> Items:
+    found = mediation(m, exposure)
+    yield (
+        f"The effects of {exposure}, directly and through the other outcomes. They are causal only "
+        "if nothing unmodelled confounds exposure, mediators and outcome."
+    )
+    yield from _estimates(found, labels)
+    with suppress(Error):  # Only some mediations can be split.
+        yield from _estimates(found.by_part(), labels)
 
 
 def described(surface: Surface, has_means: bool, has_moves: bool) -> list[str]:
