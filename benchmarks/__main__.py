@@ -1,6 +1,7 @@
 """Time every case beside its peer, each fit in a new process, and print Markdown tables."""
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -92,6 +93,9 @@ if __name__ == "__main__":
     chosen = options.cases or everything
     if unknown := set(chosen) - set(everything):
         parser.error(f"unknown case {unknown.pop()}")
+    compileall.compile_dir(
+        Path(__file__).parents[1] / "multilevelcoda_pymc", quiet=1
+    )  # as pip does
     if fits := [name for name in chosen if name in CASES]:
         print("| Case | Ours | Peer | Ratio | Target |\n|---|---|---|---|---|", flush=True)
     for name in fits:

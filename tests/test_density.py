@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.backends.native import recovery
+from multilevelcoda_pymc.backends.native import recovery, statistics
 from multilevelcoda_pymc.backends.native.density import Density
 from multilevelcoda_pymc.backends.native.laplace import standardise
 from multilevelcoda_pymc.backends.native.marginal import marginal_log_likelihood
@@ -28,7 +28,11 @@ DATA = pd.DataFrame(rng.normal(size=(80, 4)), columns=["y", "y2", "x", "w"]).ass
 
 
 @pytest.mark.parametrize(("outcomes", "effects"), [(1, 1), (1, 3), (3, 1), (2, 2)])
-def test_the_marginal_likelihood_is_the_dense_normal(outcomes, effects):
+@pytest.mark.parametrize("worth_splitting", [1, 1000])
+def test_the_marginal_likelihood_is_the_dense_normal(
+    outcomes, effects, worth_splitting, monkeypatch
+):
+    monkeypatch.setattr(statistics, "_WORTH_SPLITTING", worth_splitting)
     rng = np.random.default_rng(1)
     n = len(GROUP)
     x = rng.normal(size=(2, n))

@@ -51,8 +51,17 @@ def marginal_log_likelihood(
     total = normal_log_density(residual[..., None], to_residuals @ data.within, data.within_count)
     if factor is None:
         return total
+
+    data, firm = data.split
     effects, _, groups = data.roots.shape
     size = outcomes * effects
+    if firm:
+        noises = residual[:, None, :, None, None] * firm.variances[:, None]
+        spread = (factor @ factor.T)[..., None] + noises.reshape((size, size, -1))
+        errors = (to_residuals @ firm.values).reshape((size, -1))
+        total = total + normal_log_density(spread, errors, firm.counts) + outcomes * firm.log_volume
+    if not groups:
+        return total
     half = (factor @ factor.T).reshape((-1, effects)) @ data.roots.reshape(effects, -1)
     half = half.reshape((outcomes, effects, outcomes, effects, groups))
     covariance = np.einsum("ikg,dielg->dkelg", data.roots, half)

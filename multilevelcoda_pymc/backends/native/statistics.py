@@ -1,6 +1,7 @@
 """Reducing Gaussian data to the few numbers that the marginal likelihood needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -8,11 +9,23 @@ from multilevelcoda_pymc.arrays import Array, first_rows, group_sums, triangular
 from multilevelcoda_pymc.data.frames import combinations
 
 _NEGLIGIBLE = 1e-12  # an eigenvalue of a group's zzᵀ, relative to its largest
+_FIRM = 1e-3  # the same for a singular value of R, from which it may be inverted
+_WORTH_SPLITTING = 50  # groups
 
 
 def cross_products(z: Array, other: Array, weights: Array, codes: Array, groups: int) -> Array:
     """Each group's weighted z otherᵀ, as (len(z), len(other), groups)."""
     return np.array([group_sums(other * (row * weights), codes, groups) for row in z])
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Groups whose own least-squares effects are well determined, which spares products with R."""
+
+    values: Array  # (columns, effects · groups): R⁻¹Qᵀ[x, y]
+    counts: Array
+    variances: Array  # (effects, effects, groups): (RᵀR)⁻¹
+    log_volume: float  # of the maps R⁻¹
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,28 @@ class Statistics:
     between: Array  # (columns, effects · groups): Qᵀ[x, y]
     counts: Array  # of the groups that each stands for
     roots: Array  # (effects, effects, groups): Rᵀ
+
+    @cached_property
+    def split(self) -> tuple["Statistics", Estimates | None]:
+        """Without the groups that are quicker to take as estimates; and those."""
+        effects, _, groups = self.roots.shape
+        roots = self.roots.T
+        sizes = np.linalg.norm(roots, axis=(0, 1)) + 1e-150
+        values = np.linalg.svd(roots / sizes, compute_uv=False)
+        is_firm = values[:, -1] > _FIRM * values[:, 0]
+        if effects < 2 or is_firm.sum() < _WORTH_SPLITTING:
+            return self, None
+        inverses = np.linalg.inv(roots[is_firm])
+        between = self.between.reshape(-1, effects, groups)
+        estimates = Estimates(
+            np.einsum("gij,cjg->cig", inverses, between[..., is_firm]).reshape(len(between), -1),
+            self.counts[is_firm],
+            np.ascontiguousarray((inverses @ inverses.mT).T),
+            float(np.linalg.slogdet(inverses)[1] @ self.counts[is_firm]),
+        )
+        rest = between[..., ~is_firm].reshape(len(between), -1)
+        roots = np.ascontiguousarray(self.roots[..., ~is_firm])
+        return replace(self, between=rest, counts=self.counts[~is_firm], roots=roots), estimates
 
 
 def sufficient_statistics(
