@@ -4,6 +4,7 @@ import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -90,8 +91,14 @@ def growth():
         print(f"| {name} | {' | '.join(column[name] for column in columns)} |", flush=True)
 
 
+def million_rows():
+    return mc.simulate(FORMULA, TRUTH, **PEOPLE, clusters=100_000, days=10, random_seed=0).data
+
+
 def million():
-    data = mc.simulate(FORMULA, TRUTH, **PEOPLE, clusters=100_000, days=10, random_seed=0).data
+    with ProcessPoolExecutor(1) as elsewhere:  # Simulating would count towards the memory.
+        data = elsewhere.submit(million_rows).result()
+    fit(mc.complr(data[:1000], PARTS, "ID"))
     print("| 1,000,000 rows in 100,000 clusters | Time, peak memory |\n|---|---|")
 
     def whole():
@@ -106,7 +113,6 @@ def million():
             m, range(1, 11), "clustermean"
         ).summary(),
         "predict": lambda: m.predict().summary(),
-        "loo": lambda: mc.loo(m),
     }.items():
         print(f"| {name} | {measured(work)[1]} |", flush=True)
 
@@ -136,5 +142,5 @@ def study():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or ["growth", "million", "study"]:
+    for part in sys.argv[1:] or ["million", "growth", "study"]:
         {"growth": growth, "million": million, "study": study}[part]()
