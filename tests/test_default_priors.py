@@ -223,3 +223,13 @@ def test_shrinking_does_not_hide_the_doubt_about_steady_parts():
     best = sm.Logit(comp.data["seen"], sm.add_constant(columns)).fit(disp=0)
     ratios = m.summary().loc[list(columns), "sd"] / best.bse[1:]
     assert ratios.min() > 0.5 * ratios.max()
+
+
+def test_one_dominant_cluster_does_not_make_the_others_outliers():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.lognormal(0, 0.4, (600, 3)), columns=list("abc")).assign(
+        site=np.minimum(np.arange(600) % 40, 7), y=rng.poisson(2, 600)
+    )
+    comp = mc.complr(data, list("abc"), "site", total=3.3, rescale=True)
+    priors = mc.build("y ~ bilr + (1|site)", comp, "poisson").priors
+    assert priors["bilr1"].args["sigma"] < 10 / comp.data["bilr1"].std()

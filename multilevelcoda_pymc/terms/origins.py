@@ -121,4 +121,6 @@ def _spatial_median(points: Array) -> Array:
         distances = np.linalg.norm(points - centre[:, None], axis=0)
         pulls = 1 / (distances + 1e-6 * distances.mean() + 1e-300)
         centre = points @ (pulls / pulls.sum())
-    return centre
+    # The steps only approach a point that most rows share, as those of one large cluster do.
+    nearest = points[:, distances.argmin()]
+    return nearest if np.mean(distances == distances.min()) > 1 / 3 else centre
