@@ -18,6 +18,7 @@ attach(
         "MarginalMeans.plot": "plots.means:plot_means",
         "Optimum.plot": "plots.importance:plot_response_surface",
         "Prediction.plot": "plots.forest:plot_predictions",
+        "ProportionalHazards.plot": "plots.survival:plot_proportional_hazards",
         "R2Partition.plot": "plots.importance:plot_partition",
         "Study.plot": "plots.study:plot_study",
         "Substitution.plot": "plots.substitution:plot_substitution",

@@ -4,12 +4,12 @@ from .comparison.bayes_factor import bayes_factor as bayes_factor
 from .comparison.cross_validation import compare as compare
 from .comparison.cross_validation import kfold as kfold
 from .comparison.cross_validation import loo as loo
+from .comparison.proportional_hazards import proportional_hazards as proportional_hazards
 from .comparison.sgb import goodness_of_fit as goodness_of_fit
 from .comparison.sgb import impute_parts as impute_parts
 from .data.change import change as change
 from .data.complr import complr as complr
 from .data.composition import Composition as Composition
-from .data.impute import impute as impute
 from .data.patterns import zero_patterns as zero_patterns
 from .data.repeated import center as center
 from .data.repeated import lag as lag
@@ -20,6 +20,7 @@ from .effects.pivots import pivot_coord as pivot_coord
 from .effects.share_effects import share_effects as share_effects
 from .effects.substitution import reallocate as reallocate
 from .effects.substitution import substitution as substitution
+from .effects.time_varying import time_varying as time_varying
 from .errors import BackendWarning as BackendWarning
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
@@ -42,9 +43,11 @@ from .fitting.fitted import load as load
 from .fitting.imputations import fit_imputations as fit_imputations
 from .importance.partition import partition_r2 as partition_r2
 from .importance.r2 import r2 as r2
+from .imputation.impute import impute as impute
 from .io.export import export as export
 from .plots.checks import plot_ppc as plot_ppc
 from .plots.shares import plot_shares as plot_shares
+from .plots.survival import plot_survival as plot_survival
 from .prediction.checks import log_likelihood as log_likelihood
 from .prediction.checks import log_prior as log_prior
 from .prediction.checks import posterior_predictive as posterior_predictive

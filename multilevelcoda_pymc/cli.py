@@ -4,6 +4,7 @@ import io
 import re
 import sys
 import warnings
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -63,6 +64,9 @@ def analyze(
     ] = "arithmetic",
     delta: Annotated[float | None, Option(help="The amount to move, in the total's units.")] = None,
     exposure: Annotated[str | None, Option(help="A column whose mediation to report.")] = None,
+    horizon: Annotated[
+        float | None, Option(help="How long after entry to give an event's risk.")
+    ] = None,
     out: Annotated[Path, Option(help="The report to write.")] = Path("report.html"),
     total: Annotated[
         float | None, Option(help="What to close rows to, if their sums differ.")
@@ -82,6 +86,9 @@ def analyze(
         Imputation,
         Option(help="Fill zeros and drop rows with missing parts; fill both; or refuse either."),
     ] = Imputation.ZEROS,
+    imputations: Annotated[
+        int | None, Option(help="Impute this many times, covariates too, and pool the fits.")
+    ] = None,
     detection_limit: Annotated[
         float | None, Option(help="By default each part's smallest positive value.")
     ] = None,
@@ -120,11 +127,14 @@ def analyze(
             check_outputs(file, [out, *filter(None, [save])])
             reading = {"sheet": sheet, "decimal": decimal, "encoding": encoding}
             selection = Selection.of(weights, None, strata, psu, subset)
-            closure = Closure(total, rescale, impute.value, detection_limit, rounded, center)
-            comp = prepared(file, names, ids, time, formula, families, selection, closure, reading)
-            m = mc.fit(
+            closure = Closure(
+                total, rescale, impute.value, detection_limit, rounded, center, imputations, seed
+            )
+            comps = prepared(file, names, ids, time, formula, families, selection, closure, reading)
+            fit: Callable[..., mc.Fit] = mc.fit_imputations if imputations else mc.fit
+            m = fit(
                 formula,
-                comp,
+                comps if imputations else comps[0],
                 families,
                 [name.strip() or None for name in (link or "").split(",")],
                 random_seed=seed,
@@ -136,7 +146,7 @@ def analyze(
             )
             notes = [_without_rows(str(w.message)) for w in caught if w.category is mc.DataWarning]
             with replacing(out) as page:  # Neither output changes unless both can be made.
-                mc.report(m, page, delta, exposure=exposure, notes=notes)
+                mc.report(m, page, delta, exposure=exposure, time=horizon, notes=notes)
                 if save:
                     m.save(save)
         except mc.Error as error:
@@ -150,6 +160,7 @@ def analyze(
 def _as_options(message: str) -> str:
     """The library's remedies, as they are typed on the command line."""
     message = re.sub(r",? (rescale|rounded)=True", r" --\1", message)
+    message = re.sub(r"\btime=(?=\d| is for)", "--horizon ", message)
     return re.sub(r"\b(total|psu|strata|family|subset|center)=(?!~)", r"--\1 ", message)
 
 

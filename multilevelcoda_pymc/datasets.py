@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.errors import check_choice
 from multilevelcoda_pymc.simplex import basis, ilr, pivot_partition
@@ -20,8 +21,16 @@ def load(name: str) -> pd.DataFrame:
     "sleep_wake" has up to 14 days (`Time`) of 250 people (`ID`): minutes asleep (`TST`), awake in
     bed (`WAKE`), in moderate-to-vigorous (`MVPA`) and light activity (`LPA`) and sedentary (`SB`),
     which add up to 1440; `Stress` from 0 to 10; `Age` and `Female`.
+
+    "cohort" has 3,000 people (`ID`) with their usual day in `Sleep`, `SB`, `LPA` and `MVPA`, some
+    of it zero. They entered at `Age`, and after `Years` had died of the `Cause` "heart" or "other",
+    or were "alive". `Sex` is complete; `BMI` and `Smoking` have gaps.
     """
-    check_choice("name", name, ("sleep_wake",))
+    check_choice("name", name, ("sleep_wake", "cohort"))
+    return _cohort() if name == "cohort" else _sleep_wake()
+
+
+def _sleep_wake() -> pd.DataFrame:
     axes = basis(pivot_partition(5))
     parts = list(_TYPICAL_DAY)
     slopes = _BETWEEN_EFFECT @ axes
@@ -42,3 +51,58 @@ def load(name: str) -> pd.DataFrame:
     days[parts] = np.diff(days[parts].to_numpy().cumsum(1).round(), prepend=0)
     days["Stress"] = days["Stress"].round().clip(0, 10)
     return days[["ID", "Time", "Stress", *parts, "Age", "Female"]].astype(int)
+
+
+def _cohort() -> pd.DataFrame:
+    day = {"Sleep": 480.0, "SB": 620, "LPA": 320, "MVPA": 20}
+    axes = basis(pivot_partition(4))
+    shape = 8.0  # so hazards rise about a hundredfold from 45 to 87
+    # Log hazard ratios, for each log part and then the covariates.
+    causes = {
+        "heart": (
+            [0.0, 0.9, -0.55, -0.35],
+            {"Sex[male]": 0.6, "BMI": 0.06, "C(Smoking)[current]": 0.7},
+            96,
+        ),
+        "other": (
+            [0.1, 0.3, -0.3, -0.1],
+            {"Sex[male]": 0.3, "C(Smoking)[former]": 0.3, "C(Smoking)[current]": 0.8},
+            91,
+        ),
+    }
+    truth: dict[str, ArrayLike] = {"alpha": shape}
+    for cause, (parts, others, typical_age) in causes.items():
+        slopes = parts @ axes
+        centre = slopes @ ilr(list(day.values())) + 27 * others.get("BMI", 0)
+        truth[f"{cause}~Intercept"] = np.log(typical_age) + centre / shape
+        truth[f"{cause}~ilr"] = -slopes / shape
+        truth |= {f"{cause}~{name}": -x / shape for name, x in others.items()}
+    people = simulate(
+        "censored(Exit, event=Cause, entry=Age, censor='alive') ~ ilr + Sex + BMI"
+        " + C(Smoking, ref='never')",
+        truth,
+        "weibull",
+        mean=day,
+        between=(axes.T * np.array([0.1, 0.15, 0.25, 0.9]) ** 2) @ axes,
+        within=1e-4,
+        clusters=3000,
+        days=1,
+        cluster_covariates={
+            "Age": lambda rng, size: rng.uniform(42, 80, size).round(1),
+            "Sex": ["female", "male"],
+            "BMI": lambda rng, size: (17 + rng.gamma(5, 2, size)).round(1),
+            "Smoking": ["never", "never", "never", "former", "former", "current"],
+        },
+        follow_up=14,
+        detection_limit={"MVPA": 3},
+        missing={"BMI": lambda rows: np.where(rows["Cause"] == "alive", 0.1, 0.3), "Smoking": 0.08},
+        random_seed=2027,
+    ).data
+    # They were recruited over four years, and all followed to one date.
+    longest = np.random.default_rng(2027).uniform(10, 14, len(people))
+    years = people["Exit"] - people["Age"]
+    people["Years"] = np.minimum(years, longest).round(2).clip(lower=0.01)
+    people["Cause"] = people["Cause"].where(years <= longest, "alive")
+    people["Smoking"] = pd.Categorical(people["Smoking"], ["never", "former", "current"])
+    people[list(day)] = people[list(day)].round().astype(int)
+    return people[["ID", "Age", "Sex", "BMI", "Smoking", *day, "Years", "Cause"]]

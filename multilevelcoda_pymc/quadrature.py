@@ -32,3 +32,11 @@ def quasi_random_nodes(size: int, least: int = 0, reach: float = 1.0) -> tuple[A
     points[:, :2] *= reach
     # Matching the first three moments exactly removes most of the error.
     return points @ np.linalg.inv(linalg.sqrtm(points.T * weights @ points)), weights
+
+
+@cache
+def early_nodes() -> tuple[Array, Array]:
+    """Nodes and weights on (0, 1), crowded near zero, where survival falls at high risk."""
+    nodes, weights = np.polynomial.legendre.leggauss(24)
+    roots = (nodes + 1) / 2
+    return roots**2, roots * weights

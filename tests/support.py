@@ -108,5 +108,6 @@ def assert_matches_study(m, name, loose=()):
         ["parameter", "mean", "sd"], axis=1
     )
     is_loose = table["parameter"].str.startswith(loose)
-    assert_agrees(m.summary(), table[is_loose], "parameter", 0.5, 0.25)
+    if loose:
+        assert_agrees(m.summary(), table[is_loose], "parameter", 0.5, 0.25)
     assert_agrees(m.summary(), table[~is_loose], "parameter", 0.3, 0.15)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.backends.native import recovery, statistics
+from multilevelcoda_pymc.backends.native import recovery, rows, statistics
 from multilevelcoda_pymc.backends.native.density import Density
 from multilevelcoda_pymc.backends.native.laplace import standardise
 from multilevelcoda_pymc.backends.native.marginal import marginal_log_likelihood
@@ -196,6 +196,20 @@ def assert_same_density(model, seed=0):
 def test_both_backends_have_the_same_density(number, outcome):
     for seed in (number, 100 + number):
         assert_same_density(random_model(outcome, seed), seed)
+
+
+@pytest.mark.parametrize("family", ["cox", "weibull"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "censored(later, event=died, entry=time) ~ tv(age) + strata(arm) + (1|g)",
+        "censored(time, later, status, entry=I(time / 2)) ~ tv(ilr) + mo(dose)",
+        "censored(time, event=level, censor=0) ~ age + strata(died) + (1|p|g)",
+    ],
+)
+def test_the_same_for_cohorts(formula, family, monkeypatch):
+    monkeypatch.setattr(rows, "_WORTH_A_BATCH", 10)
+    assert_same_density(specified(formula, study(np.random.default_rng(1)), family=family))
 
 
 def test_the_same_with_learned_scales_survey_weights_and_gaps():

@@ -136,7 +136,7 @@ def test_each_change_on_its_own(change, tmp_path):
     ],
 )
 def test_all_changes_at_once_in_every_family(left, family, tmp_path):
-    draws = 3000 if family == "cox" else 1000  # Its baseline mixes slowly.
+    draws = 2000 if family == "weibull" else 1000  # The tails of its predictions are noisy.
     formula = f"{left} ~ bilr + wilr + x * f + (1|id)"
     assert_invariant(formula, family, CHANGES, tmp_path, draws=draws)
 

@@ -67,13 +67,13 @@ def test_start_and_stop_times_are_not_taken_for_an_interval():
         {"x": x, "start": start, "stop": start + time.clip(max=5), "died": time < 5}
     )
     left = advice(
-        r"delayed entry.*write (.*) for",
+        r"Surv.*write (.*)\.",
         short_fit,
         "censored(start, stop, died) ~ x",
         data,
         "weibull",
     )
-    assert_recovers(short_fit(f"{left} ~ x", data, "weibull"), {"x": 0.5, "Intercept": 1})
+    assert_recovers(short_fit(f"{left} ~ x", data, "cox"), {"x": -0.5})
 
 
 def test_subsets_in_messages_fit(rich):

@@ -48,6 +48,8 @@ def evaluate(node: Node, columns: Columns) -> Column:
             return np.asarray(float(node.text))
         case "paren":
             return evaluate(node.args[0], columns)
+        case "call" if node.text == "strata":
+            return _crossed([labelled(evaluate(arg, columns), sort=True) for arg in node.args])
         case "operator" if node.text in ("==", "!=") and _compares_labels(node, columns):
             return (_matches(node, columns) == (node.text == "==")).astype(float)
     with np.errstate(all="ignore"):
@@ -134,6 +136,13 @@ def level_text(node: Node) -> str:
     if node.kind != "string":
         raise MisplacedError(node.start, "Give a number or a quoted level here, such as 'male'.")
     return node.text
+
+
+def _crossed(factors: list[pd.Categorical]) -> pd.Categorical:
+    """The combinations of levels that occur, labelled 'female, north'."""
+    cells, codes = np.unique([own.codes for own in factors], axis=1, return_inverse=True)
+    levels = zip(*(own.categories[k] for own, k in zip(factors, cells, strict=True)), strict=True)
+    return labelled(np.array([", ".join(names) for names in levels], object)).take(codes)
 
 
 def _bracketed(node: Node) -> Node:

@@ -14,12 +14,13 @@ from multilevelcoda_pymc.columns.expressions import (
     evaluate,
     frozen,
     level_codes,
+    level_text,
     numeric,
     observed_levels,
 )
 from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import refuse_rows
+from multilevelcoda_pymc.data.frames import labelled, refuse_rows
 from multilevelcoda_pymc.errors import DataError, listing, nearest
 from multilevelcoda_pymc.formula.syntax import MisplacedError, Node
 
@@ -41,7 +42,15 @@ class Response(msgspec.Struct, frozen=True, omit_defaults=True):
     upper: Node | None = None
     weights: Node | None = None
     frequency_weights: bool = False
+    entry: Node | None = None  # the time from which a row was at risk
+    person: tuple[str, ...] = ()  # the ids that tie start-stop rows together
+    censor: str = ""  # the value of `event` in a censored row, if that column holds causes
+    cause: str = ""  # and the value that counts as this equation's event
     knots: tuple[float, ...] = ()  # of a baseline hazard
+    # For each of its splines: the weight in the hazard's level, and the share of the events.
+    anchors: tuple[float, ...] = ()
+    event_shares: tuple[float, ...] = ()
+    rounding: float = 0.0  # the step to which its times were rounded up; if negative, down
 
     @property
     def has_survey_weights(self) -> bool:
@@ -49,8 +58,18 @@ class Response(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def variables(self) -> set[str]:
-        nodes = (*self.values, self.trials, self.status, self.event, self.upper, self.weights)
-        return {name.text for node in nodes if node for name in node.names()}
+        nodes = filter(None, [*self.required, self.upper])
+        return {name.text for node in nodes for name in node.names()}
+
+    @property
+    def required(self) -> list[Node]:
+        """What every row must have."""
+        others = (self.trials, self.status, self.event, self.entry, self.weights)
+        return [*self.values, *filter(None, others)]
+
+    @property
+    def is_censored(self) -> bool:
+        return bool(self.status or self.event)
 
 
 @dataclass(frozen=True)
@@ -62,10 +81,25 @@ class Outcome:
     trials: Array | None
     censoring: Array  # positions in CENSORING
     upper: Array | None
+    entry: Array | None = None
+    rounding: float = 0.0
+
+    @property
+    def last_seen(self) -> Array:
+        """The time of each event, or by which it had happened; or at which follow-up ended."""
+        return (
+            self.y[0]
+            if self.upper is None
+            else np.where(self.censoring == 3, self.upper, self.y[0])
+        )
 
     def take(self, rows: Array) -> "Outcome":
-        trials, upper = (None if x is None else x[rows] for x in (self.trials, self.upper))
-        return Outcome(self.y[:, rows], self.weights[rows], trials, self.censoring[rows], upper)
+        optional = (self.trials, self.upper, self.entry)
+        trials, upper, entry = (None if x is None else x[rows] for x in optional)
+        censoring = self.censoring[rows]
+        return Outcome(
+            self.y[:, rows], self.weights[rows], trials, censoring, upper, entry, self.rounding
+        )
 
 
 def parse_response(node: Node, compositions: Sequence[Coordinates]) -> Response:
@@ -142,7 +176,16 @@ def read_outcome(response: Response, frame: pd.DataFrame) -> Outcome:
         problem = f"{response.upper} is not above {response.name}"
         refuse_rows(frame, ~(upper > y[0]), problem, "An interval needs a larger upper end.")
     trials = read(response.trials) if response.trials else None
-    return Outcome(y, read_weights(response, frame), trials, censoring, upper)
+    entry = read(response.entry) if response.entry else None
+    if entry is not None:
+        remedy = "Count entry and exit from an earlier origin, such as birth."
+        refuse_rows(frame, entry < 0, f"The entry {response.entry} is negative", remedy)
+        problem = f"The exit {response.values[0]} is at or before the entry {response.entry}"
+        remedy = "Put both on one scale. If rounding made them equal, add half a unit to the exit."
+        refuse_rows(frame, y[0] <= entry, problem, remedy)
+    return Outcome(
+        y, read_weights(response, frame), trials, censoring, upper, entry, response.rounding
+    )
 
 
 def read_weights(response: Response, frame: pd.DataFrame) -> Array:
@@ -162,22 +205,44 @@ def read_weights(response: Response, frame: pd.DataFrame) -> Array:
 
 
 def _censored(call: Node) -> Response:
-    if any(arg.kind == "keyword" and arg.text == "event" for arg in call.args):
-        bound = call.arguments("y", "event", required=2)
-    elif len(call.args) == 3:
-        bound = call.arguments("y", "upper", "status", required=3)
+    keywords = {arg.text for arg in call.args if arg.kind == "keyword"}
+    if keywords & {"event", "censor"}:
+        names: tuple[str, ...] = ("y", "event")
+    elif len(call.args) - len(keywords & {"entry", "id"}) == 3:
+        names = ("y", "upper", "status")
     else:
-        bound = call.arguments("y", "status", required=2)
+        names = ("y", "status")
+    optional = ("entry", "id", "censor")[: 3 if "event" in names else 2]
+    bound = call.arguments(*names, *optional, required=len(names))
+    if (person := bound.get("id")) and (person.kind != "name" or "entry" not in bound):
+        raise MisplacedError(
+            person.start, "id= names the person of start-stop rows, beside entry=."
+        )
+    censor = bound.get("censor")
     y = bound["y"]
     return Response(
-        str(y), (y,), status=bound.get("status"), event=bound.get("event"), upper=bound.get("upper")
+        str(y),
+        (y,),
+        status=bound.get("status"),
+        event=bound.get("event"),
+        upper=bound.get("upper"),
+        entry=bound.get("entry"),
+        person=(person.text,) if person else (),
+        censor=level_text(censor) if censor else "",
     )
 
 
 def _censoring(response: Response, frame: pd.DataFrame, columns: Columns) -> Array:
     if response.event:
-        event = np.broadcast_to(numeric(response.event, columns), len(frame))
-        remedy = "Use 1 where the event was seen and 0 where follow-up ended first."
+        values = evaluate(response.event, columns)
+        if response.censor:
+            return 1 - np.asarray(labelled(values) == response.cause, dtype=int)
+        is_text = isinstance(values, pd.Categorical) and set(values.categories) - {"False", "True"}
+        event = np.broadcast_to(np.nan if is_text else numeric(response.event, columns), len(frame))
+        remedy = (
+            "Use 1 where the event was seen and 0 where follow-up ended first. If the values are "
+            "causes, add censor= the one that marks a censored row."
+        )
         refuse_rows(frame, ~np.isin(event, (0, 1)), f"{response.event} is not 0 or 1", remedy)
         return (event == 0).astype(int)
     if response.status is None:
@@ -194,9 +259,8 @@ def _advice(response: Response) -> str:
     if response.upper:
         return (
             "With three arguments, censored gives the ends of an interval in which the event lay. "
-            "It is not R's Surv(start, stop, event): delayed entry cannot be fitted. If follow-up "
-            f"began at {response.name}, write censored(I({response.upper} - {response.name}), "
-            f"event={response.status}) for the time since then."
+            f"For R's Surv(start, stop, event), write censored({response.upper}, "
+            f"event={response.status}, entry={response.name})."
         )
     # R's Surv and brms's cens read 0 and 1 in opposite ways, so neither is guessed.
     return (

@@ -45,6 +45,9 @@ def _signature(m: Fit) -> list[float]:
     is_atom = np.full(y.shape[1], m.equation.family.is_discrete) | (
         (y[0] == 0) & m.equation.family.has_zero_mass
     )
+    is_atom |= bool(outcome.rounding)
+    if outcome.entry is not None:
+        y = y + np.pi * outcome.entry
     probe = np.random.default_rng(0).random(y.shape)
     return [float((probe * x).sum()) for x in (y, outcome.weights, outcome.censoring, is_atom)]
 
@@ -68,5 +71,5 @@ def check_comparable(signatures: Mapping[str, Sequence[float]]) -> None:
 def single_fit(m: Fit) -> Fit:
     """Refuse a pooled fit, whose draws belong to several data sets."""
     if checked_fit(m).imputations > 1:
-        raise Error("A pooled fit has no one likelihood. Evaluate each imputation's fit instead.")
+        raise Error("A pooled fit has no one likelihood. Evaluate each fit in m.each_imputation.")
     return m

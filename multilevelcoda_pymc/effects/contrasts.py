@@ -10,8 +10,10 @@ from multilevelcoda_pymc.columns.inverses import Inverse, untransformed
 from multilevelcoda_pymc.columns.response import read_outcome
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.prediction.counterfactual import Contrast
+from multilevelcoda_pymc.prediction.hazards import has_hazard_ratios
 from multilevelcoda_pymc.prediction.measures import Measure, measure_of
 from multilevelcoda_pymc.prediction.predict import expected_name
+from multilevelcoda_pymc.prediction.risks import log_hazard_at, risk, risk_name
 from multilevelcoda_pymc.prediction.surface import Surface
 
 _RATIO_NAMES = {"odds": "Odds ratio", "hazards": "Hazard ratio"}
@@ -28,9 +30,17 @@ class Comparison:
     needs_baseline: bool = False
 
 
-def comparison(surface: Surface, scale: str, kind: str, standardize: bool = False) -> Comparison:
+def comparison(
+    surface: Surface,
+    scale: str,
+    kind: str,
+    standardize: bool = False,
+    times: tuple[float, ...] = (),
+) -> Comparison:
     """A difference, ratio, odds ratio or hazard ratio, on the response or the link scale."""
     check_choice("contrast", kind, ("difference", "ratio", "odds_ratio", "hazard_ratio"))
+    if times:
+        return _at_times(surface, scale, kind, standardize, times)
     measure = measure_of(surface, scale)
     family = surface.family
     name = expected_name(surface)
@@ -47,11 +57,11 @@ def comparison(surface: Surface, scale: str, kind: str, standardize: bool = Fals
             0.0,
         )
     if kind == "hazard_ratio":
-        if (log_hazard := family.log_hazard) is None or len(surface.predictors) > 1:
+        if (log_hazard := family.log_hazard) is None or not has_hazard_ratios(surface):
             raise Error("Hazard ratios need the cox or weibull family, with one formula.")
         is_linear = family.exp_eta_name == "hazards"
         measure = Measure(lambda etas: log_hazard(surface.values(etas))[None], (), is_linear)
-        return Comparison(measure, lambda c: np.exp(c.difference), "Hazard ratio", 1.0)
+        return Comparison(measure, lambda c: np.exp(c.difference), _hazard_ratio_name(surface), 1.0)
     if scale == "link":
         subject = _exp_eta_name(surface, needs_odds=kind == "odds_ratio")
         label = _RATIO_NAMES.get(subject, f"Ratio of {name}")
@@ -67,13 +77,39 @@ def comparison(surface: Surface, scale: str, kind: str, standardize: bool = Fals
         )
     if family.mean_name != "probability":
         raise Error(f"Odds need probabilities, which the {family.name} family does not predict.")
-    return Comparison(
-        measure,
-        lambda c: _ratio(c) * (1 - c.baseline) / (1 - c.baseline - c.difference),
-        "Odds ratio",
-        1.0,
-        True,
-    )
+    return Comparison(measure, _odds_ratio, "Odds ratio", 1.0, True)
+
+
+def _at_times(
+    surface: Surface, scale: str, kind: str, standardize: bool, times: tuple[float, ...]
+) -> Comparison:
+    if standardize or scale != "response":
+        raise Error("time= gives risks, which take neither scale= nor standardize=. Drop those.")
+    if kind == "hazard_ratio":
+        if not surface.family.hazard:
+            raise Error("Hazard ratios need the cox or weibull family.")
+        return Comparison(
+            log_hazard_at(surface, times), lambda c: np.exp(c.difference), "Hazard ratio", 1.0
+        )
+    if kind != "difference" and not min(times):
+        raise Error("Every risk is zero at time 0, so it has no ratio. Start later.")
+    measure = risk(surface, times)
+    if kind == "difference":
+        return Comparison(
+            measure, lambda c: c.difference, f"Difference in {risk_name(surface)}", 0.0
+        )
+    if kind == "ratio":
+        return Comparison(measure, _ratio, f"Ratio of {risk_name(surface)}", 1.0, True)
+    return Comparison(measure, _odds_ratio, "Odds ratio", 1.0, True)
+
+
+def _hazard_ratio_name(surface: Surface) -> str:
+    varies = surface.draws and surface.draws.equation.time_varying
+    return "Average hazard ratio" if varies else "Hazard ratio"
+
+
+def _odds_ratio(found: Contrast) -> Array:
+    return _ratio(found) * (1 - found.baseline) / (1 - found.baseline - found.difference)
 
 
 def link_name(surface: Surface) -> str:

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.attached import attached
 from multilevelcoda_pymc.columns.inverses import Inverse
 from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.effects.contrasts import link_name, ratio_scale
+from multilevelcoda_pymc.effects.outcomes import labelled, stacked
 from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_choice, warn
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.components import Regrouping, shared, summed
@@ -33,6 +35,7 @@ from multilevelcoda_pymc.prediction.grids import (
 from multilevelcoda_pymc.prediction.mean_shares import arithmetic_mean, geometric_mean
 from multilevelcoda_pymc.prediction.measures import measure_of
 from multilevelcoda_pymc.prediction.predict import expected_name
+from multilevelcoda_pymc.prediction.risks import checked_times, risk, risk_name, standardised_over
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
 
 if TYPE_CHECKING:
@@ -99,6 +102,7 @@ def marginal_means(
     weight: str = "equal",
     factors: str = "observed",
     mean: str | None = None,
+    time: ArrayLike | None = None,
 ) -> MarginalMeans:
     """The expected outcome at each value of the `by` variables, adjusted for the rest.
 
@@ -123,7 +127,15 @@ def marginal_means(
     mean
         For a composition: "geometric" averages log-ratios, and "arithmetic" amounts, residuals
         included. By default the one that the family models.
+    time
+        For times to an event: the risk within this long of entry, with each person counted once.
     """
+    if isinstance(m, Fit) and m.design.is_competing:
+        ask = partial(marginal_means, ref=ref, group_effects=group_effects, weight=weight)
+        each = [
+            ask(own, by, at, scale, factors=factors, mean=mean, time=time) for own in m.outcomes
+        ]
+        return _by_cause(m, each, scale)
     check_choice("ref", ref, ("sample", "grandmean"))
     group_effects = group_effects or ("integrate" if ref == "sample" else "zero")
     check_choice("group_effects", group_effects, ("zero", "integrate"))
@@ -138,38 +150,59 @@ def marginal_means(
             for name in names
         },
     )
-    measure = measure_of(surface, scale)
+    times = checked_times(surface, time)
+    if times and scale != "response":
+        raise Error("time= gives risks, which have no other scale. Drop scale=.")
+    measure = risk(surface, times) if times else measure_of(surface, scale)
     components = measure.components or (() if names else (surface.response.name,))
     check_size(len(settings) * (len(components) or 1) * surface.count, "Ask for fewer values.")
     kind = _kind_of_mean(surface, scale, mean)
-    finish: Inverse = np.asarray
-    if kind == "geometric":
-        measure, finish = geometric_mean(surface)
     equal = balanced_factors(surface, factors, names)
-    if ref == "sample":
-        grid = sample_grid(surface, weight, [*names, *equal], merge=not measure.is_linear)
-    else:
-        grid = reference_grid(surface, False, None, weight, [*names, *equal])
-    grid = balanced(surface, grid, equal)
-    integrate = group_effects == "integrate"
-    if kind == "arithmetic" or (scale == "response" and surface.link.name == "softmax"):
-        measure, integrate = arithmetic_mean(surface, integrate, len(grid.weights))
-    values = np.vstack(
-        [finish(average(surface, grid.fixing(s), measure, integrate)) for s in settings]
-    )
-    if integrate and surface.groupings and not measure.is_linear:
-        _warn_of_heavy_tails(values)
-    component_name = "part" if kind else "outcome"
-    keys = crossed(pd.DataFrame(settings), {component_name: components})
-    quantity = f"{kind} mean amount" if kind else f"expected {expected_name(surface)}"
 
+    def averaged(own: Surface) -> Array:
+        measure = risk(own, times) if times else measure_of(own, scale)
+        finish: Inverse = np.asarray
+        if kind == "geometric":
+            measure, finish = geometric_mean(own)
+        own = standardised_over(own, times, {name: [s[name] for s in settings] for name in names})
+        if ref == "sample":
+            grid = sample_grid(own, weight, [*names, *equal], merge=not measure.is_linear)
+        else:
+            grid = reference_grid(own, False, None, weight, [*names, *equal])
+        grid = balanced(own, grid, equal)
+        integrate = group_effects == "integrate"
+        if kind == "arithmetic" or (scale == "response" and own.link.name == "softmax"):
+            measure, integrate = arithmetic_mean(own, integrate, len(grid.weights))
+        return np.vstack(
+            [finish(average(own, grid.fixing(s), measure, integrate)) for s in settings]
+        )
+
+    versions = surface.imputations() if ref == "sample" else []
+    values = np.hstack([averaged(own) for own in versions or [surface]])
+    if (
+        group_effects == "integrate"
+        and surface.groupings
+        and not (measure.is_linear or kind or times)
+    ):
+        _warn_of_heavy_tails(values)
+
+    component_name = "part" if kind else "outcome"
+    keys = crossed(
+        pd.DataFrame(settings), {"time": times} if times else {component_name: components}
+    )
+    quantity = f"{kind} mean amount" if kind else f"expected {expected_name(surface)}"
     if scale == "link":
         quantity = link_name(surface).removeprefix("the ")
+    if times:
+        along = (*names, "time")
+        return MarginalMeans(
+            keys, values, surface.chains, _capital(risk_name(surface)), None, by=along
+        )
     return MarginalMeans(
         keys,
         values,
         surface.chains,
-        quantity[0].upper() + quantity[1:],
+        _capital(quantity),
         None,
         by=names,
         notes={"average": kind} if kind else {},
@@ -177,6 +210,20 @@ def marginal_means(
         components=components,
         original=partial(ratio_scale, surface, scale),
     )
+
+
+def _by_cause(m: Fit, results: list[MarginalMeans], scale: str) -> MarginalMeans:
+    whole = stacked(m, list(map(labelled, m.outcomes, results)))
+    return replace(
+        whole,
+        by=(*whole.by, "outcome"),
+        components=(),
+        original=results[0].original if scale == "link" else None,
+    )
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
 def _kind_of_mean(surface: Surface, scale: str, mean: str | None) -> str:

@@ -1,13 +1,14 @@
 """`mediation`: how much of an exposure's effect runs through a joint model's other outcomes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.effects.mediation_study import MediationStudy
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.estimates import Estimates, same_keys
 from multilevelcoda_pymc.prediction.surface import checked_fit
 
 _EFFECTS = ("total", "direct", "indirect")
@@ -52,15 +53,25 @@ def mediation(
     scale, composition
         As in `substitution`.
     """
-    study = MediationStudy(checked_fit(m), exposure, outcome, scale, composition)
+    versions = checked_fit(m).each_imputation or [m]
+    studies = [MediationStudy(own, exposure, outcome, scale, composition) for own in versions]
+    return Mediation(
+        same_keys([study.keys({"effect": _EFFECTS}) for study in studies]),
+        np.hstack(list(map(_effects, studies))),
+        m.idata["posterior"].sizes["chain"],
+        studies[0].quantity,
+        _parts=lambda: _pooled([study.by_part() for study in studies]),
+    )
+
+
+def _effects(study: MediationStudy) -> Array:
     values = []
     for own in study.exposures:
         start, direct, total = study.outcomes(own, lambda _, exposed: iter([exposed]))
         values.append(np.stack([total - start, direct - start, total - direct], axis=1))
-    return Mediation(
-        study.keys({"effect": _EFFECTS}),
-        np.reshape(values, (-1, study.target.surface.count)),
-        study.target.surface.chains,
-        study.quantity,
-        _parts=study.by_part,
-    )
+    return np.reshape(values, (-1, study.target.surface.count))
+
+
+def _pooled(results: list[Estimates]) -> Estimates:
+    values = np.hstack([own.values for own in results])
+    return replace(results[0], values=values, chains=results[0].chains * len(results))

@@ -79,6 +79,8 @@ class MediationStudy:
         self._has_levels = _has_levels(design, stages, self._ids)
         self._scale = scale
         self._measure = measure_of(self.target.surface, scale)
+        if self._measure.rivals:
+            raise Error('Mediation follows one cause\'s hazard. Pass scale="link".')
         self.quantity = comparison(self.target.surface, scale, "difference").quantity
         self._varying = moved.union(*(held[own.equation.name] for own in self._mediators))
         self._pathways = Pathways(rows, self._observed, self._ids)
@@ -123,7 +125,7 @@ class MediationStudy:
 
         def work(draws: slice) -> Array:
             *mediators, target = (stage.for_draws(draws) for stage in stages)
-            measure = measure_of(target.surface, self._scale)
+            measure = measure_of(target.surface, self._scale).on(self._observed)
             found = []
             for population in populations:
                 without, exposed = (

@@ -17,8 +17,9 @@ from multilevelcoda_pymc.effects.subgroups import Subgroup, subgroups
 from multilevelcoda_pymc.effects.supported_region import support_test
 from multilevelcoda_pymc.errors import Error, FeasibilityWarning, check_choice, warn
 from multilevelcoda_pymc.prediction.counterfactual import Contrast, Moved, contrast
-from multilevelcoda_pymc.prediction.estimates import check_size, crossed
+from multilevelcoda_pymc.prediction.estimates import check_size, crossed, same_keys
 from multilevelcoda_pymc.prediction.grids import At, Grid, scenarios
+from multilevelcoda_pymc.prediction.risks import standardised_over
 from multilevelcoda_pymc.prediction.surface import Surface
 
 # Reference compositions, (rows, parts), to what some of the moves add, (moves, rows or 1, parts).
@@ -44,10 +45,45 @@ def effects(
     moves: pd.DataFrame,
     steps: Steps,
     question: Question,
-    compared: Comparison,
+    compare: Callable[[Surface], Comparison],
     with_support: bool = False,
 ) -> _Found:
     """The fields of an `Estimates`, by level, subgroup, scenario, move and component."""
+    compared = compare(surface)
+    # A sample's own rows differ between imputations, and one reference for everyone does not.
+    versions = surface.imputations() if question.is_by_cluster else []
+    each = [
+        _evaluated(own, parts, moves, steps, question, compare(own), with_support)
+        for own in versions or [surface]
+    ]
+    keys = same_keys([own[0] for own in each])
+    values = np.hstack([own[1] for own in each]) if versions else each[0][1]
+    feasible, supported = np.mean([own[2] for own in each], axis=0)
+    _warn_of_impossible_moves(keys, feasible, parts.total)
+    extra = {"feasible": feasible, "supported": supported}
+    if question.pools_references:
+        extra["reference"] = np.full(len(keys), "pooled")
+    return {
+        "keys": keys,
+        "values": values,
+        "chains": surface.chains,
+        "quantity": compared.quantity,
+        "null": compared.null,
+        "extra": extra,
+    }
+
+
+def _evaluated(
+    surface: Surface,
+    parts: Movable,
+    moves: pd.DataFrame,
+    steps: Steps,
+    question: Question,
+    compared: Comparison,
+    with_support: bool,
+) -> tuple[pd.DataFrame, Array, Array]:
+    """The keys, their draws, and the shares that are feasible and supported."""
+    surface = standardised_over(surface, compared.measure.times, question.at)
     levels = parts.chosen_levels(question.level)
     settings = scenarios(surface, question.at)
     groups = subgroups(surface, question.by, settings[0])
@@ -56,7 +92,7 @@ def effects(
     check_size(prod(shape) * surface.count, "Ask for fewer moves or covariate values at a time.")
     labels = pd.DataFrame([group.labels for group in groups])
     keys = crossed(
-        {"level": levels}, labels, pd.DataFrame(settings), moves, {"outcome": components}
+        {"level": levels}, labels, pd.DataFrame(settings), moves, compared.measure.keys()
     )
     values = np.empty((*shape, surface.count))
     feasible, supported = np.empty((2, *shape))
@@ -80,18 +116,7 @@ def effects(
             values[i, j, k, span] = compared.compare(found).transpose(2, 0, 1)
             feasible[i, j, k, span] = found.feasible[:, None]
             supported[i, j, k, span] = found.supported[:, None]
-    _warn_of_impossible_moves(keys, feasible.ravel(), parts.total)
-    extra = {"feasible": feasible.ravel(), "supported": supported.ravel()}
-    if question.pools_references:
-        extra["reference"] = np.full(len(keys), "pooled")
-    return {
-        "keys": keys,
-        "values": values.reshape(len(keys), -1),
-        "chains": surface.chains,
-        "quantity": compared.quantity,
-        "null": compared.null,
-        "extra": extra,
-    }
+    return keys, values.reshape(len(keys), -1), np.array([feasible.ravel(), supported.ravel()])
 
 
 def move_contrast(

@@ -1,7 +1,7 @@
 """Asking about a composition in each equation of a joint model that has it."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
 
@@ -11,7 +11,7 @@ import pandas as pd
 from multilevelcoda_pymc.effects.movable import all_movables, movable
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.estimates import Estimates
-from multilevelcoda_pymc.prediction.predict import outcome_labels
+from multilevelcoda_pymc.prediction.predict import common_quantity, outcome_labels
 from multilevelcoda_pymc.prediction.surface import surface_of
 
 
@@ -35,20 +35,26 @@ def for_each_outcome[**P, R: Estimates](analysis: Callable[P, R]) -> Callable[P,
         for own, surface in zip(m.outcomes, surfaces, strict=True):
             if any(parts.name == name for parts in all_movables(surface)):
                 call.arguments["m"] = surface
-                results.append(_labelled(own, analysis(*call.args, **call.kwargs)))
-        first = results[0]
-        return replace(
-            first,
-            keys=pd.concat([own.keys for own in results], ignore_index=True),
-            values=np.concatenate([own.values for own in results]),
-            extra={key: np.concatenate([own.extra[key] for own in results]) for key in first.extra},
-            quantity=_common_quantity([own.quantity for own in results]),
-        )
+                results.append(labelled(own, analysis(*call.args, **call.kwargs)))
+        return stacked(m, results)
 
     return run
 
 
-def _labelled[R: Estimates](m: Fit, result: R) -> R:
+def stacked[R: Estimates](m: Fit, results: Sequence[R]) -> R:
+    """Results that are `labelled` by their outcomes, as one."""
+    first = results[0]
+    return replace(
+        first,
+        keys=pd.concat([own.keys for own in results], ignore_index=True),
+        values=np.concatenate([own.values for own in results]),
+        extra={key: np.concatenate([own.extra[key] for own in results]) for key in first.extra},
+        quantity=common_quantity([own.quantity for own in results], m),
+    )
+
+
+def labelled[R: Estimates](m: Fit, result: R) -> R:
+    """With the column `outcome`, from the fit of one equation."""
     components = list(result.keys["outcome"].unique()) if "outcome" in result.keys else []
     labels = outcome_labels(m, components)
     names = (
@@ -57,13 +63,3 @@ def _labelled[R: Estimates](m: Fit, result: R) -> R:
         else labels[0]
     )
     return replace(result, keys=result.keys.assign(outcome=names))
-
-
-def _common_quantity(quantities: list[str]) -> str:
-    if len(set(quantities)) == 1:
-        return quantities[0]
-    kind = " ".join(quantities[0].split()[:2])
-    ending = next(
-        (x for x in (" (SDs)", " per unit of pivot coordinate") if quantities[0].endswith(x)), ""
-    )
-    return f"{kind} each outcome{ending}"

@@ -160,7 +160,7 @@ class Pathways:
     ) -> Columns:
         response = stage.equation.response
         node, undo = untransformed(response.values[0])
-        if node.kind != "name" or response.status or response.event:
+        if node.kind != "name" or response.is_censored:
             raise Error(
                 f"The mediator {response.name} must be one plain column, with no censoring."
             )

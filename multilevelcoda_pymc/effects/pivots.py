@@ -64,7 +64,9 @@ def pivot_coord(
     compared = comparison(surface, scale, contrast, standardize)
     moves = crossed({"(side)": [1, -1]}, {"part": parts.parts})
     found = Estimates(
-        **effects(surface, parts, moves, steps, Question(level=level, at=at, by=by), compared)
+        **effects(
+            surface, parts, moves, steps, Question(level=level, at=at, by=by), lambda _: compared
+        )
     )
     up = (found.keys["(side)"] == 1).to_numpy()
     if compared.null == 0:

@@ -33,6 +33,10 @@ class Question:
         return is_everyone and (self.ref, self.weight) == ("grandmean", "equal")
 
     @property
+    def is_by_cluster(self) -> bool:
+        return isinstance(self.ref, str) and self.ref == "clustermean"
+
+    @property
     def pools_references(self) -> bool:
         """Whether `at` could be taken for subgroups, though all start from one composition."""
         return bool(self.at) and isinstance(self.ref, str)
@@ -40,7 +44,7 @@ class Question:
     def grid(self, parts: Movable, level: str, group: Subgroup) -> Grid:
         if isinstance(self.ref, str):
             check_choice("ref", self.ref, ("grandmean", "clustermean"))
-        by_cluster = isinstance(self.ref, str) and self.ref == "clustermean"
+        by_cluster = self.is_by_cluster
         if self.group_effects is not None:
             choices = ("zero", "integrate", "fitted")[: 2 + by_cluster]
             check_choice("group_effects", self.group_effects, choices)

@@ -41,7 +41,7 @@ def share_effects(
         moves,
         lambda _, span: steps[span],
         question,
-        comparison(surface, "link", contrast),
+        lambda own: comparison(own, "link", contrast),
     )
     keys = found["keys"].drop(columns="level")
     quantity = f"{found['quantity']}, against {reference}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import permutations
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.estimates import Estimates, crossed
 from multilevelcoda_pymc.prediction.grids import At
 from multilevelcoda_pymc.prediction.interval_text import substitution_table
+from multilevelcoda_pymc.prediction.risks import checked_times
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
 from multilevelcoda_pymc.simplex.operations import checked_finite
 
@@ -98,7 +100,7 @@ class Substitution(Estimates):
 def substitution(
     m: Fit | Surface,
     delta: ArrayLike,
-    ref: Reference = "grandmean",
+    ref: Reference | None = None,
     level: str | Sequence[str] | None = None,
     kind: str = "one-to-one",
     at: At = None,
@@ -111,6 +113,7 @@ def substitution(
     standardize: bool = False,
     weight: str = "equal",
     group_effects: str | None = None,
+    time: ArrayLike | None = None,
 ) -> Substitution:
     """The change in the outcome when `delta` moves from one part to another.
 
@@ -120,7 +123,7 @@ def substitution(
         One or more amounts, in the units of the total. A negative one reverses the move.
     ref
         The starting composition: "grandmean", each cluster's own ("clustermean"), or a mapping
-        of part to amount.
+        of part to amount. By default the first, or with `time` the second.
     level
         "between", "within" or "aggregate"; by default every level that the model has.
     kind
@@ -144,6 +147,8 @@ def substitution(
     group_effects
         "zero", or "integrate" to average over the population of groups. By default they are
         each cluster's own for "clustermean" and otherwise zero.
+    time
+        For times to an event: compare the risks within this long of entry, over the people.
     """
     check_choice("kind", kind, ("one-to-one", "one-to-all", "proportional"))
     surface = surface_of(m)
@@ -157,9 +162,10 @@ def substitution(
     moves = crossed(
         pd.DataFrame(pairs, columns=["from_part", "to_part"]), {"delta": deltas.tolist()}
     )
-    question = Question(ref, level, at, weight, group_effects, by, factors)
-    compared = comparison(surface, scale, contrast, standardize)
-    found = effects(surface, parts, moves, steps, question, compared, with_support=True)
+    times = checked_times(surface, time)
+    question = Question(_reference(ref, times), level, at, weight, group_effects, by, factors)
+    compare = partial(comparison, scale=scale, kind=contrast, standardize=standardize, times=times)
+    found = effects(surface, parts, moves, steps, question, compare, with_support=True)
     pooled = tuple(at) if at and question.pools_references else ()
     return Substitution(**found, parts=parts.parts, total=parts.total, pooled=pooled)
 
@@ -168,7 +174,7 @@ def substitution(
 def reallocate(
     m: Fit | Surface,
     moves: Mapping[str, Mapping[str, float]],
-    ref: Reference = "grandmean",
+    ref: Reference | None = None,
     level: str | Sequence[str] | None = None,
     at: At = None,
     scale: str = "response",
@@ -180,6 +186,7 @@ def reallocate(
     standardize: bool = False,
     weight: str = "equal",
     group_effects: str | None = None,
+    time: ArrayLike | None = None,
 ) -> Estimates:
     """The effects of named moves, such as {"walk more": {"SB": -40, "LPA": 30, "MVPA": 10}}.
 
@@ -195,8 +202,9 @@ def reallocate(
     for name, step in zip(moves, steps, strict=True):
         if abs(step.sum()) > 1e-9 * np.abs(step).sum():
             raise Error(f"The move {name!r} adds up to {step.sum():g}. Take as much as you give.")
-    question = Question(ref, level, at, weight, group_effects, by, factors)
-    compared = comparison(surface, scale, contrast, standardize)
+    times = checked_times(surface, time)
+    question = Question(_reference(ref, times), level, at, weight, group_effects, by, factors)
+    compare = partial(comparison, scale=scale, kind=contrast, standardize=standardize, times=times)
     return Estimates(
         **effects(
             surface,
@@ -204,10 +212,15 @@ def reallocate(
             pd.DataFrame({"move": list(moves)}),
             lambda _, span: steps[span, None],
             question,
-            compared,
+            compare,
             with_support=True,
         )
     )
+
+
+def _reference(ref: Reference | None, times: tuple[float, ...]) -> Reference:
+    """The risk of an average person is not the average risk."""
+    return ("clustermean" if times else "grandmean") if ref is None else ref
 
 
 def _deltas(delta: ArrayLike) -> Array:

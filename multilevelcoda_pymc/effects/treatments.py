@@ -54,7 +54,7 @@ def treated(
 def _is_additive(stage: Stage) -> bool:
     response = stage.equation.response
     is_normal = stage.equation.family.is_normal and stage.equation.link.name == "identity"
-    return bool(response.composition) or (is_normal and not (response.status or response.event))
+    return bool(response.composition) or (is_normal and not response.is_censored)
 
 
 def _is_straight(

@@ -15,7 +15,7 @@ from multilevelcoda_pymc.families.family import (
     Support,
 )
 from multilevelcoda_pymc.families.links import PROBABILITY_LINKS
-from multilevelcoda_pymc.graphs import Numbers, Tensor, special_functions
+from multilevelcoda_pymc.graphs import Numbers, Tensor
 from multilevelcoda_pymc.priors.specs import half_t, prior
 
 SIGMA = Parameter("sigma", lambda scale: half_t(scale.sd), lambda scale: scale.residual)
@@ -57,19 +57,6 @@ def _beta(y: Tensor, p: Given) -> Tensor:
     b = p.kappa - a
     normaliser = pt.gammaln(p.kappa) - pt.gammaln(a) - pt.gammaln(b)
     return (a - 1) * pt.log(y) + (b - 1) * pt.log1p(-y) + normaliser
-
-
-def _weibull_log_scale(p: Given) -> Numbers:
-    return p.eta - special_functions(p.alpha).gammaln(1 + 1 / p.alpha)
-
-
-def _weibull_log_survival(y: Tensor, p: Given) -> Tensor:
-    return -pt.exp(p.alpha * (pt.log(y) - _weibull_log_scale(p)))
-
-
-def _weibull(y: Tensor, p: Given) -> Tensor:
-    log_hazard = pt.log(p.alpha) + p.alpha * (pt.log(y) - _weibull_log_scale(p)) - pt.log(y)
-    return log_hazard + _weibull_log_survival(y, p)
 
 
 CONTINUOUS = (
@@ -135,17 +122,6 @@ CONTINUOUS = (
             ),
         ),
         support=POSITIVE,
-    ),
-    Family(
-        "weibull",
-        lambda p: pm.Weibull.dist(p.alpha, pt.exp(_weibull_log_scale(p))),
-        links=("log",),
-        parameters=(shape_parameter("alpha"),),
-        support=POSITIVE,
-        log_density=_weibull,
-        log_survival=_weibull_log_survival,
-        log_hazard=lambda p: -p.alpha * _weibull_log_scale(p),
-        random=lambda rng, p: np.exp(_weibull_log_scale(p)) * rng.weibull(p.alpha, p.mu.shape),
     ),
     Family(
         "beta",

@@ -1,136 +1,159 @@
 """Proportional hazards with an M-spline baseline.
 
-The hazard is exp(η) Σ baseline_k M_k(t) / g. The weights sum to one, each M_k integrates to one
-over the follow-up, and g is the sum of the earlier half of the weights. So exp(η) is about the
-cumulative hazard at the median event, which the data fix well; at the end of follow-up they do not.
+The hazard is exp(η) Σ baseline_k exp(tilt_k) M_k(t) / g, where the weights sum to one and
+g = Σ anchor_k baseline_k. The anchors are in proportion to each spline's time at risk. So η sets
+the average hazard, which the number of events fixes whatever the baseline's shape is.
 """
 
-from math import factorial
+from collections.abc import Callable
+from types import SimpleNamespace
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from msgspec.structs import replace
-from scipy.interpolate import BSpline
 
-from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.arrays import Array, first_rows
 from multilevelcoda_pymc.columns.response import Outcome, Response
-from multilevelcoda_pymc.errors import DataError
-from multilevelcoda_pymc.families.family import NON_NEGATIVE, Family, Given, Parameter
+from multilevelcoda_pymc.data.frames import combinations
+from multilevelcoda_pymc.families.events import event_times, rounding
+from multilevelcoda_pymc.families.family import NON_NEGATIVE, Family, Given, Hazard, Parameter
+from multilevelcoda_pymc.families.splines import chosen_knots, splines_of
 from multilevelcoda_pymc.graphs import Numbers, Tensor, namespace
+from multilevelcoda_pymc.priors.shapes import BEND, TREND, Shapes
 from multilevelcoda_pymc.priors.specs import prior
-
-_DEGREE = 3
-_INTERVALS = 4
-_GRID = 1000  # times, between which the cumulative hazard is inverted
-_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(24)
+from multilevelcoda_pymc.quadrature import early_nodes
 
 
 def _with_knots(response: Response, outcome: Outcome) -> Response:
-    times = (
-        outcome.y[0]
-        if outcome.upper is None
-        else np.where(outcome.censoring == 3, outcome.upper, outcome.y[0])
+    response = replace(
+        response, knots=chosen_knots(response, outcome), rounding=rounding(response, outcome)
     )
-    events = times[outcome.censoring != 1]
-    if len(events) == 0 or times.max() == 0:
-        raise DataError(f"{response.name} has no events after time zero. Check the event column.")
-    inner = np.quantile(events, np.linspace(0, 1, _INTERVALS + 1)[1:-1])
-    breaks = np.unique([0, *inner, times.max()])
-    return replace(response, knots=tuple(np.pad(breaks, _DEGREE, mode="edge").tolist()))
+    splines = splines_of(response)
+    times, weights = event_times(response, outcome)
+    shares = splines.widths * (splines.rates(times) @ weights) / weights.sum()
+    exits = outcome.last_seen[None]
+    spans = exits if outcome.entry is None else np.vstack([exits, outcome.entry])
+    at_risk = _bases(spans, response)[splines.size :] @ outcome.weights
+    # Under a constant hazard, exp(η) is then the cumulative one at about the median event.
+    flat = _constant_baseline(response)
+    anchors = at_risk * (_anchors(response) @ flat) / (at_risk @ flat)
+    shares = (shares + 1e-3) / (shares + 1e-3).sum()
+    return replace(response, anchors=tuple(anchors.tolist()), event_shares=tuple(shares.tolist()))
 
 
-def _splines(response: Response) -> BSpline:
-    knots = np.array(response.knots)
-    return BSpline(
-        knots, np.diag((_DEGREE + 1) / (knots[_DEGREE + 1 :] - knots[: -_DEGREE - 1])), _DEGREE
-    )
-
-
-def _bases(times: Numbers, response: Response) -> Numbers:
-    """The hazard bases, then the cumulative ones. Past the follow-up, the average rate holds."""
-    xp = namespace(times)
-    end = response.knots[-1]
-    t = times.ravel()
-    inside = xp.minimum(t, end)
-    hazard = xp.where(t > end, 1 / end, _evaluated(_splines(response), inside))
-    cumulative = _evaluated(_splines(response).antiderivative(), inside)
-    return xp.concatenate([hazard, cumulative * xp.maximum(t / end, 1)])
-
-
-def _evaluated(splines: BSpline, t: Numbers) -> Numbers:
-    """Piece by piece, since SciPy takes no tensors."""
-    starts = np.unique(splines.t)[:-1]
-    powers = range(splines.k + 1)
-    total: Numbers = np.zeros(())
-    for start, stop in zip(starts, [*starts[1:], np.inf], strict=True):
-        taylor = np.array([splines(start, k) / factorial(k) for k in powers]).T
-        monomials = namespace(t).stack([(t - start) ** k for k in powers])
-        total = total + taylor @ (monomials * ((t >= start) & (t < stop)))
-    return namespace(t).maximum(total, 0)
-
-
-def _size(response: Response) -> int:
-    return len(response.knots) - _DEGREE - 1
+def _anchors(response: Response) -> Array:
+    """Those of format 1 are the earlier half of the splines."""
+    size = splines_of(response).size
+    return np.array(response.anchors or np.arange(size) < size / 2, dtype=float)
 
 
 def _constant_baseline(response: Response) -> Array:
-    """The weights under which the hazard does not change with time."""
-    return 1 / np.diag(_splines(response).c) / response.knots[-1]
+    widths = splines_of(response).widths
+    return widths / widths.sum()
 
 
-def _early_share(baseline: Numbers, response: Response) -> Numbers:
-    return baseline[: (_size(response) + 1) // 2].sum(0)
+def _shapes(response: Response) -> Shapes:
+    shares = np.array(response.event_shares or _constant_baseline(response))
+    return Shapes.of(splines_of(response).centres, shares)
 
 
-def _log_risk(p: Given) -> Numbers:
-    """The log of the cumulative hazard at the end of follow-up."""
-    return p.eta - namespace(p.baseline).log(_early_share(p.baseline, p.response))
+def _baseline_shapes(response: Response) -> Array:
+    """Weibull's and Gompertz's hazards are straight lines, in log time and in time."""
+    shares = np.array(response.event_shares or _constant_baseline(response))
+    shapes = _shapes(response)
+    times = splines_of(response).centres
+    times = times - shares @ times
+    lines = [shapes.trend / shapes.spread, times / np.sqrt(shares @ times**2)]
+    every = np.column_stack([TREND * np.array(lines).T, BEND * shapes.bends])
+    found = every @ np.linalg.eigh(every.T * shares @ every)[1][:, 1:]  # One is redundant.
+    return found * np.sign(found[-1])
 
 
-def _log_survival(y: Tensor, p: Given) -> Tensor:
-    return -(y[_size(p.response) :] * p.baseline).sum(0) * pt.exp(_log_risk(p))
+def _bases(times: Numbers, response: Response) -> Numbers:
+    """The splines at each exit, then their integrals over the time at risk."""
+    splines = splines_of(response)
+    integrals = splines.integrals(times[0])
+    if response.entry:
+        integrals = integrals - splines.integrals(times[1])
+    return namespace(times).concatenate([splines.rates(times[0]), integrals])
 
 
-def _log_density(y: Tensor, p: Given) -> Tensor:
-    baseline = (y[: _size(p.response)] * p.baseline).sum(0)
-    return pt.log(baseline) + _log_risk(p) + _log_survival(y, p)
+def _weights(p: Given) -> Numbers:
+    """Of the splines in the hazard, over exp(η): (splines, draws, rows or 1)."""
+    anchors = _anchors(p.response).reshape(-1, *[1] * (p.baseline.ndim - 1))
+    weights = p.baseline / (anchors * p.baseline).sum(0)
+    return weights if p.tilt is None else weights * namespace(p.tilt).exp(p.tilt)
 
 
-def _cumulative_baseline(times: Array, p: Given) -> Array:
-    return _bases(times, p.response)[_size(p.response) :].T @ p.baseline[..., 0]
+def _likelihood(y: Tensor, p: Given) -> tuple[Tensor, Tensor]:
+    """The log hazard at each exit, and the log of survival until then."""
+    size = splines_of(p.response).size
+    weights = _weights(p)
+    return pt.log((y[:size] * weights).sum(0)) + p.eta, -(y[size:] * weights).sum(0) * pt.exp(p.eta)
+
+
+def _cumulative(times: Array, response: Response) -> Callable[[Given], Array]:
+    integrals = splines_of(response).integrals(times.ravel()).reshape(-1, *times.shape)
+
+    def cumulative(p: Given) -> Array:
+        if p.tilt is None:
+            return _weights(p)[..., 0].T @ integrals.swapaxes(0, 1)
+        # Rows of one stratum share their weights, which saves most of the exponentials.
+        kinds = combinations(p.tilt[[0, -1], [0, -1]], p.tilt.shape[2])
+        if kinds.max() >= len(kinds) / 2:
+            return np.einsum("kdn,kjn->jdn", _weights(p), integrals)
+        distinct = SimpleNamespace(**vars(p) | {"tilt": p.tilt[..., first_rows(kinds)]})
+        return np.ascontiguousarray((_weights(distinct).T[kinds] @ integrals.transpose(2, 0, 1)).T)
+
+    return cumulative
 
 
 def _restricted_mean(p: Given) -> Array:
-    # Squaring the nodes crowds them near zero, where survival falls for those at high risk.
-    end = p.response.knots[-1]
-    root = (_NODES + 1) / 2
-    cumulative = _cumulative_baseline(end * root**2, p)
+    splines = splines_of(p.response)
+    nodes, widths = early_nodes()
+    cumulative = _cumulative(splines.end * nodes[:, None], p.response)(p)
     mean = np.zeros(p.mu.shape)
-    risk = np.exp(_log_risk(p))
-    for weight, at_node in zip(end * root * _NODE_WEIGHTS, cumulative, strict=True):
-        mean += weight * np.exp(-at_node[:, None] * risk)
+    for width, at_node in zip(splines.end * widths, cumulative, strict=True):
+        mean += width * np.exp(-at_node * p.mu)
     return mean
 
 
 def _random(rng: np.random.Generator, p: Given) -> Array:
-    grid = np.linspace(0, p.response.knots[-1], _GRID)
-    needed = rng.exponential(size=p.mu.shape) / np.exp(_log_risk(p))
-    curves = _cumulative_baseline(grid, p).T
-    inside = np.array([np.interp(h, curve, grid) for h, curve in zip(needed, curves, strict=True)])
-    return inside * np.maximum(needed, 1)
+    splines = splines_of(p.response)
+    curves = splines.integrals(splines.grid)
+    entered = splines.integrals(np.zeros(1) if p.entry is None else p.entry)
+    weights = _weights(p)
+
+    def inverse(needed: Array, curve: Array, last_rate: float) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            beyond = np.where(needed > curve[-1], (needed - curve[-1]) / last_rate, 0)
+        return np.interp(needed, curve, splines.grid) + beyond
+
+    if p.tilt is None:
+        mixtures = weights[..., 0].T
+        needed = rng.exponential(size=p.mu.shape) / p.mu + mixtures @ entered
+        drawn = np.array(
+            list(map(inverse, needed, mixtures @ curves, mixtures @ splines.last_rates))
+        )
+    else:  # Each spline is a hazard of its own, and the first of them strikes.
+        needed = rng.exponential(size=weights.shape) / (weights * p.mu) + entered[:, None]
+        drawn = np.min(list(map(inverse, needed, curves, splines.last_rates)), axis=0)
+    return drawn
 
 
 def _simulator(p: Given) -> Tensor:
-    grid = np.linspace(0, p.response.knots[-1], _GRID)
-    needed = pm.Exponential.dist(pt.exp(_log_risk(p)))
-    return pt.interp(needed, _cumulative_baseline(grid, p), grid) * pt.maximum(needed, 1)
+    splines = splines_of(p.response)
+    curve = _weights(p)[:, 0] @ splines.integrals(splines.grid)
+    needed = pm.Exponential.dist(p.mu)
+    return pt.interp(needed, curve, splines.grid) * pt.maximum(needed / curve[-1], 1)
 
 
 def _crude_hazard(outcome: Outcome, response: Response) -> Array:
-    rate = (outcome.censoring != 1).sum() / outcome.y.sum()
-    early = _early_share(_constant_baseline(response), response)
-    return np.full_like(outcome.y, rate * response.knots[-1] * early)
+    splines = splines_of(response)
+    at_risk = outcome.y[0] - (0 if outcome.entry is None else outcome.entry)
+    rate = (outcome.censoring != 1) @ outcome.weights / (at_risk @ outcome.weights)
+    return np.full_like(outcome.y, rate * _anchors(response) @ splines.widths)
 
 
 COX = Family(
@@ -139,25 +162,27 @@ COX = Family(
     parameters=(
         Parameter(
             "baseline",
-            lambda _: prior("Dirichlet", a=1),
-            domain="simplex",
-            labels=lambda response: tuple(str(k + 1) for k in range(_size(response))),
+            lambda _: prior("Normal", mu=0, sigma=1),
+            domain="curve",
+            labels=lambda response: tuple(str(k + 1) for k in range(splines_of(response).size)),
             neutral=_constant_baseline,
+            shapes=_baseline_shapes,
         ),
     ),
     support=NON_NEGATIVE,
     mean=_restricted_mean,
     pilot=_crude_hazard,
     prepare=_bases,
-    log_density=_log_density,
-    log_survival=_log_survival,
+    log_density=lambda y, p: pt.add(*_likelihood(y, p)),
+    log_survival=lambda y, p: _likelihood(y, p)[1],
     log_hazard=lambda p: p.eta,
     random=_random,
     simulator=_simulator,
     sample_specific=("Intercept", "baseline"),
-    description="proportional hazards, with a cubic M-spline baseline",
+    description="proportional hazards, with a smooth baseline of cubic M-splines",
     freeze=_with_knots,
     mean_name="restricted mean",
     link_name="log hazard",
     exp_eta_name="hazards",
+    hazard=Hazard(_shapes, _cumulative),
 )

@@ -23,9 +23,12 @@ from multilevelcoda_pymc.graphs import (
     Tensor,
     building_graphs,
 )
+from multilevelcoda_pymc.priors.shapes import Shapes
 from multilevelcoda_pymc.priors.specs import PriorLike, Scale
 
 type Given = SimpleNamespace
+
+TILT = "(tilt)"  # the predictor through which strata and tv change a hazard's shape
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,28 @@ class Parameter:
     name: str
     prior: Callable[[Scale], PriorLike]
     typical: Callable[[Scale], float] = lambda scale: 1.0
-    domain: str = "positive"  # or unit, real, ordered, simplex, correlation
+    domain: str = "positive"  # or unit, real, ordered, simplex, curve, correlation
     labels: Callable[[Response], tuple[str, ...]] | None = None  # of a vector's components
     neutral: Callable[[Response], Array] | None = None  # its true value in a simulation, by default
+    shapes: Callable[[Response], Array] | None = None  # of a curve's logs, (components, shapes)
 
     @property
     def link(self) -> Link:
         """The link used when the parameter has a formula of its own."""
         return LINKS[{"positive": "log", "unit": "logit"}.get(self.domain, "identity")]
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """What a proportional hazard needs for delayed entry, strata and tv.
+
+    The family's `prepare` then takes entries as a second row, and its likelihood is given survival
+    until then. Strata and tv give `p.tilt`, the weights of their `shapes`' components.
+    """
+
+    shapes: Callable[[Response], Shapes]
+    # From (times, rows) to a function that gives the cumulative hazard over exp(`log_hazard`).
+    cumulative: Callable[[Array, Response], Callable[[Given], Array]]
 
 
 @dataclass(frozen=True)
@@ -106,6 +123,7 @@ class Family:
     other_forms: tuple["Family", ...] = ()  # taken when a prior names a parameter of theirs
     description: str = ""  # for a report's methods, if its name and link do not say enough
     source: str = ""  # what to cite
+    hazard: Hazard | None = None
 
     @property
     def has_baseline(self) -> bool:
@@ -149,7 +167,11 @@ class Family:
                 q.name: q.link.inverse(etas[q.name][0]) for q in self.parameters if q.name in etas
             }
             linked[self.parent] = link.inverse(eta)
-        return SimpleNamespace(**others, **linked, eta=eta, link=link, response=response)
+        p = SimpleNamespace(**others, **linked, eta=eta, link=link, response=response)
+        if self.hazard:
+            p.tilt = etas.get(TILT)
+            p.entry = None
+        return p
 
     def expected(self, p: Given) -> Array:
         """The expected outcome, (components, draws, rows)."""
@@ -184,6 +206,8 @@ class Family:
                 }
                 variable = self.distribution(SimpleNamespace(**vars(p) | arrays))
             values = sampled(variable, rng)
+        if self.hazard and p.entry is not None:  # A very high hazard can round down to the entry.
+            values = np.maximum(values, np.nextafter(p.entry, np.inf))
         return np.asarray(values if values.ndim == 3 else values[None], dtype=float)
 
 

@@ -23,8 +23,9 @@ from multilevelcoda_pymc.families.multivariate import (
     SGB_FAMILY,
     SGB_GIVEN_A,
 )
+from multilevelcoda_pymc.families.weibull import WEIBULL
 
-_NAMED = (*CONTINUOUS, *COUNTS, CUMULATIVE, CATEGORICAL, COX, DIRICHLET, SGB_FAMILY)
+_NAMED = (*CONTINUOUS, WEIBULL, *COUNTS, CUMULATIVE, CATEGORICAL, COX, DIRICHLET, SGB_FAMILY)
 _VARIANTS = (MULTIVARIATE_NORMAL, LOGISTIC_NORMAL, SGB_GIVEN_A)
 _BUILT_IN = {family.name: family for family in (*_NAMED, *_VARIANTS)}
 _REGISTERED: dict[str, Family] = {}
@@ -83,7 +84,12 @@ def variant(family: Family, response: Response) -> Family:
         raise FormulaError(f"{name} takes one outcome. Use gaussian, or dirichlet or sgb for ilr.")
     if (family.outcome == "trials") != bool(response.trials):
         raise FormulaError("p(successes, trials) ~ … and family='binomial' must be used together.")
-    if (response.status or response.event) and family.log_survival is None:
+    if response.entry and family.hazard is None:
+        allowed = listing(f.name for f in _NAMED if f.hazard)
+        raise FormulaError(
+            f"{name} has no hazard to enter late. With entry=, use one of {allowed}."
+        )
+    if response.is_censored and family.log_survival is None:
         allowed = listing(f.name for f in _NAMED if f.log_survival)
         raise FormulaError(f"{name} cannot be censored. Use one of {allowed}.")
     return family
@@ -91,11 +97,11 @@ def variant(family: Family, response: Response) -> Family:
 
 def check_outcome(family: Family, response: Response, outcome: Outcome, rows: pd.DataFrame) -> None:
     """Refuse values that the family gives no probability to."""
+    name = response.values[0] if response.cause else response.name
     refuse_rows(
         rows,
         ~family.support.contains(outcome.y).all(0),
-        f"For the {family.name} family {response.name} must be {family.support.description}, "
-        "but is not",
+        f"For the {family.name} family {name} must be {family.support.description}, but is not",
         "Correct those rows, or choose another family.",
     )
     if family.is_discrete:

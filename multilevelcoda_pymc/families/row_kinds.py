@@ -24,12 +24,19 @@ class RowKind:
         """What that likelihood takes, each (…, 1, rows). `y` stands for the outcome's values."""
 
         def prepared(values: Numbers) -> Numbers:
+            if outcome.entry is not None:
+                values = namespace(values).concatenate([values, outcome.entry[None, self.rows]])
             if family.prepare:
                 return family.prepare(values, response)[:, None]
             return values[:, None] if family.is_vector else values
 
         xp = namespace(y)
-        data = {"y": prepared(y[:, self.rows])}
+        own = y[:, self.rows]
+        if outcome.rounding and self.name == "interval":
+            lower = own - max(outcome.rounding, 0)
+            lower = xp.maximum(lower, 0 if outcome.entry is None else outcome.entry[self.rows])
+            return {"y": prepared(lower), "upper": prepared(own - min(outcome.rounding, 0))}
+        data = {"y": prepared(own)}
         if self.name == "partial":
             gaps = xp.isnan(data["y"])
             data["y"] = xp.concatenate([xp.where(gaps, 0, data["y"]), 1.0 - gaps])
@@ -43,6 +50,8 @@ class RowKind:
 def row_kinds(outcome: Outcome) -> list[RowKind]:
     names = (*CENSORING, "partial")
     codes = np.where(np.isnan(outcome.y).any(0), len(CENSORING), outcome.censoring)
+    if outcome.rounding:  # An event then lies somewhere within its step.
+        codes = np.where(codes == 0, CENSORING.index("interval"), codes)
     return [RowKind(names[code], np.flatnonzero(codes == code)) for code in np.unique(codes)]
 
 

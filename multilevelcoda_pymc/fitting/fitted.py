@@ -11,12 +11,22 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Seed
 from multilevelcoda_pymc.attached import attached
 from multilevelcoda_pymc.backends.native import with_group_effects
 from multilevelcoda_pymc.backends.protocol import ATTACHED, Settings
+from multilevelcoda_pymc.columns.response import read_outcome
+from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_choice, listing, warn
+from multilevelcoda_pymc.fitting.pooling import (
+    IMPUTED,
+    UNADJUSTED,
+    combined_r_hat,
+    missing_information,
+    unpooled,
+)
 from multilevelcoda_pymc.fitting.references import reference_rows
 from multilevelcoda_pymc.fitting.structure import structural_problems
 from multilevelcoda_pymc.fitting.summary import (
@@ -53,7 +63,6 @@ class Rows(Protocol):
     def shares(self, parts: Sequence[str]) -> Self: ...
 
 
-UNADJUSTED = "unadjusted_posterior"  # the sampler's own draws, where a survey design moved them
 _FEWEST_DEGREES = 3  # Below this, a t distribution has no variance.
 
 
@@ -95,6 +104,24 @@ class Fit:
             return [self]
         return [
             Fit(self.model, self.idata, self.settings, self.imputations, [own]) for own in equations
+        ]
+
+    @property
+    def rivals(self) -> list["Fit"]:
+        """Of the causes that compete with its own."""
+        others = self.model.design.rivals(self.equation)
+        return [
+            Fit(self.model, self.idata, self.settings, self.imputations, [own]) for own in others
+        ]
+
+    @cached_property
+    def each_imputation(self) -> list["Fit"]:
+        """The fits that were pooled, each with its own rows and chains; none for any other fit."""
+        if IMPUTED not in self.idata:
+            return []
+        return [
+            Fit(Model(self.spec, rows), tree, self.settings, 1, self.design.equations)
+            for rows, tree in unpooled(self.model.rows, self.idata, self.imputations)
         ]
 
     @property
@@ -161,10 +188,18 @@ class Fit:
         return self.idata[UNADJUSTED if UNADJUSTED in self.idata else "posterior"].to_dataset()
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
-        """A row per parameter: mean, SD, equal-tailed interval, R-hat and effective sizes."""
+        """A row per parameter: mean, SD, equal-tailed interval, R-hat and effective sizes.
+
+        A pooled fit adds `fmi`, the fraction of missing information.
+        """
         draws = self.draws
         table = describe(draws.to_numpy().reshape(-1, draws.sizes["parameter"]).T, ci_prob)
-        return pd.DataFrame(table, draws.indexes["parameter"]).join(self._diagnostics)
+        summary = pd.DataFrame(table, draws.indexes["parameter"]).join(self._diagnostics)
+        if self.imputations > 1:
+            summary["fmi"] = missing_information(
+                draws, self.imputations, summary["ess_bulk"].to_numpy()
+            )
+        return summary
 
     def convergence_problems(self) -> list[str]:
         return convergence_problems(self._diagnostics, self.idata["sample_stats"].to_dataset())
@@ -178,6 +213,11 @@ class Fit:
                 f"Separation: {listing(self.spec.separated, 5)} can predict some rows perfectly, "
                 "so only the priors limit the size of those coefficients. Merge rare categories, "
                 "or drop the term."
+            )
+        if self.spec.left_out:
+            found.append(
+                f"The imputation left out {'; '.join(self.spec.left_out)}. Effects that involve "
+                "the filled values may be biased, mostly towards zero."
             )
         if design.lacks_adjustment:
             found.append(
@@ -211,6 +251,8 @@ class Fit:
         kind: str = "expected",
         group_effects: str = "fitted",
         random_seed: Seed = None,
+        *,
+        time: ArrayLike | None = None,
     ) -> Rows:
         """Predict each row of `newdata`, or of the fitted data.
 
@@ -225,8 +267,11 @@ class Fit:
         group_effects
             "fitted" uses a known group's own effects and draws a new group's; a missing id column
             means none. "zero" leaves them out, and "integrate" averages over new groups.
+        time
+            For times to an event: the risk within this long of each row's entry. Of fitted
+            start-stop rows, each person's first is predicted.
         """
-        return attached("Fit.predict")(self, newdata, kind, group_effects, random_seed)
+        return attached("Fit.predict")(self, newdata, kind, group_effects, random_seed, time=time)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file. It holds the participant-level rows that the model used."""
@@ -245,14 +290,14 @@ class Fit:
         runs = np.split(np.arange(draws.sizes["chain"]), self.imputations)
         tables = np.array([diagnostics(draws[chains]) for chains in runs])
         combined = {
-            "r_hat": tables[..., 0].max(0),
+            "r_hat": combined_r_hat(tables[..., 0]),
             "ess_bulk": tables[..., 1].sum(0),
             "ess_tail": tables[..., 2].sum(0),
         }
         return pd.DataFrame(combined, draws.indexes["parameter"])
 
     def _table(self) -> pd.DataFrame:
-        formats = {"r_hat": "{:.2f}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}"}
+        formats = {"r_hat": "{:.2f}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "fmi": "{:.2f}"}
         return self.summary().apply(
             lambda column: column.map(formats.get(column.name, "{:#.3g}").format)
         )
@@ -275,7 +320,9 @@ class Fit:
             f"Data:    {rows}",
             f"Draws:   {sizes['chain']} chains of {sizes['draw']:,}; 95% intervals",
         ]
-        if self.design.equations[1:]:
+        if self.design.equations[0].response.event:
+            lines.append(f"Events:  {self._events()}")
+        if self.design.equations[1:] and not self.design.is_competing:
             own_rows = (f"{len(own.data):,} for {own.equation.name}" for own in self.outcomes)
             lines.append(f"Rows:    {', '.join(own_rows)}")
         if any(mean.is_composition for mean in self.design.latent_means):
@@ -285,6 +332,21 @@ class Fit:
         if self.imputations > 1:
             lines.append(f"Pooled:  {self.imputations} imputations")
         return [*lines, *(f"Warning: {problem}" for problem in self.problems())]
+
+    def _events(self) -> str:
+        counts = []
+        for own in (own for own in self.outcomes if own.equation.response.event):
+            response = own.equation.response
+            outcome = read_outcome(response, own.data)
+            seen = (outcome.censoring == 0) @ (
+                outcome.weights if response.frequency_weights else np.ones(len(own.data))
+            )
+            counts.append(f"{seen:,.0f} {own.equation.name}".strip())
+        text = ", ".join(counts)
+        if person := self.design.equations[0].response.person:
+            count = len(clusters(self.outcomes[0].data, person).categories)
+            text += f" among {count:,} people ({':'.join(person)})"
+        return text
 
 
 def load(path: str | PathLike[str]) -> Fit:

@@ -4,17 +4,16 @@ import dataclasses
 from collections.abc import Sequence
 from itertools import chain
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 from msgspec.structs import replace
 
 from multilevelcoda_pymc.arrays import Seed, generator, new_seed
 from multilevelcoda_pymc.backends.protocol import Settings
 from multilevelcoda_pymc.columns.selection import Selection, Subset
-from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.errors import Error, listing
-from multilevelcoda_pymc.fitting.fitted import UNADJUSTED, Fit
+from multilevelcoda_pymc.fitting.congeniality import left_out_of
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.fitting.pooling import pooled
 from multilevelcoda_pymc.fitting.sampling import sample_posterior
 from multilevelcoda_pymc.model.binding import Data, Formula
 from multilevelcoda_pymc.model.design import Design
@@ -77,8 +76,9 @@ def fit_imputations(
             shown.reached(len(results))
     trees, used, separated = zip(*(results[k] for k in sorted(results)), strict=True)
     spec = dataclasses.replace(first.spec, separated=tuple(dict.fromkeys(chain(*separated))))
-    rows = _averaged([first.rows, *(other.rows for other in others)], first.design)
-    return Fit(Model(spec, rows), _pooled(trees), used[0], len(data)).warned()
+    spec = dataclasses.replace(spec, left_out=tuple(left_out_of(data[0], first)))
+    rows, idata = pooled([first.rows, *(other.rows for other in others)], trees, first.design)
+    return Fit(Model(spec, rows), idata, used[0], len(data)).warned()
 
 
 def _fit_one(k: int, model: Model, settings: Settings, cores: int | None) -> tuple[int, _Result]:
@@ -108,35 +108,3 @@ def _check_alike(first: Model, other: Model) -> None:
             f"Only some imputations have {listing(differing)}. Merge that rare category with "
             "another before imputing."
         )
-
-
-def _pooled(trees: Sequence[xr.DataTree]) -> xr.DataTree:
-    groups = {"observed_data": trees[0]["observed_data"].to_dataset()}
-    for name in {"posterior", "sample_stats", UNADJUSTED}.intersection(trees[0].children):
-        joined = xr.concat([tree[name].to_dataset() for tree in trees], "chain", join="exact")
-        groups[name] = joined.assign_coords(chain=np.arange(joined.sizes["chain"]))
-    for variable in groups["posterior"].values():
-        variable.attrs.pop("drawn_on_demand", None)
-    return xr.DataTree.from_dict(groups)
-
-
-def _averaged(frames: Sequence[pd.DataFrame], design: Design) -> pd.DataFrame:
-    """One frame that stands for all.
-
-    An average of categories or of outcomes need not be one, so for those the clusters take turns
-    among the imputations.
-    """
-    data = frames[0].copy()
-    turns = clusters(data, design.idvars).codes if design.idvars else np.arange(len(data))
-    positions = turns.astype(int) % len(frames) * len(data) + np.arange(len(data))
-    for name in data:
-        if all(frame[name].equals(data[name]) for frame in frames):
-            continue
-        is_kind = name in design.stepped_variables.union(
-            *(e.response.variables for e in design.equations)
-        )
-        if is_kind or data[name].dtype == "category" or data[name].nunique() <= 2:
-            data[name] = pd.concat([frame[name] for frame in frames]).array[positions]
-        else:
-            data[name] = np.mean([frame[name] for frame in frames], axis=0)
-    return data

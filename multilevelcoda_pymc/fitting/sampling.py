@@ -10,7 +10,8 @@ from multilevelcoda_pymc.backends.choice import sample
 from multilevelcoda_pymc.backends.native import with_group_effects
 from multilevelcoda_pymc.backends.protocol import Options, Run, Settings
 from multilevelcoda_pymc.errors import Error, check_count
-from multilevelcoda_pymc.fitting.fitted import UNADJUSTED, Fit
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.fitting.pooling import UNADJUSTED
 from multilevelcoda_pymc.fitting.survey.adjustment import design_adjusted
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.model.variables import observed, row_coords

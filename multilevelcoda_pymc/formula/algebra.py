@@ -20,6 +20,14 @@ class Side:
     offsets: list[Node] = field(default_factory=list)
     bars: list["Bar"] = field(default_factory=list)
     series: list[Node] = field(default_factory=list)  # calls of ar
+    varying: list[Factors] = field(default_factory=list)  # the terms that were inside tv
+
+    @property
+    def strata(self) -> Node | None:
+        """One call of `strata`, with the arguments of all."""
+        calls = [factor for term in self.terms for factor in term if factor.calls("strata")]
+        crossed = dict.fromkeys(arg for call in calls for arg in call.args)
+        return calls[0].with_args(*crossed) if calls else None
 
     def factors(self) -> Iterator[Node]:
         """Of its terms, offsets and bar terms."""
@@ -56,10 +64,18 @@ def expand(node: Node) -> Side:
             side.bars += _bars(item.args[0])
         elif item.calls("ar"):
             side.series.append(item)
+        elif item.calls("tv"):
+            side.varying = _added(side.varying, item.arguments("x")["x"])
+            side.terms = _distinct([*side.terms, *side.varying], item)
         elif item.calls("offset"):
             side.offsets.append(item.arguments("x")["x"])
         else:
             side.terms = _added(side.terms, item)
+    if strata := side.strata:
+        others = (term for term in side.terms if term[1:] or not term[0].calls("strata"))
+        side.terms = [*others, (strata,)]
+    varying = set(map(_identity, side.varying))
+    side.varying = [term for term in side.terms if _identity(term) in varying]
     side.terms.sort(key=len)
     return side
 
@@ -79,7 +95,7 @@ def _bars(bar: Node) -> list[Bar]:
         left = left.args[0]
     effects = expand(left)
     groupings = _products(bar.args[1])
-    if effects.bars or effects.offsets or effects.series:
+    if effects.bars or effects.offsets or effects.series or effects.varying or effects.strata:
         raise MisplacedError(bar.start, "Put 1 or some predictors before the bar: (1 + x | ID).")
     for factor in (factor for grouping in groupings for factor in grouping):
         if factor.kind != "name":

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate
 from math import comb
 from typing import TYPE_CHECKING
@@ -88,6 +89,11 @@ def partition_r2(
         12 predictors, or 8 for families other than the Gaussian.
     """
     method = chosen_method(checked_fit(m), method)
+    if m.each_imputation:
+        each = partial(
+            partition_r2, orderings=orderings, random_seed=random_seed, progressbar=progressbar
+        )
+        return _pooled([each(own, groups, method) for own in m.each_imputation])
     players = _players(m, groups or {})
     size = len(players)
     is_normal = method == "residual"
@@ -119,6 +125,19 @@ def partition_r2(
     keys = pd.DataFrame({"predictor": list(players)})
     chains = m.idata["posterior"].sizes["chain"]
     return R2Partition(keys, individual, chains, "Individual R²", 0.0, extra | errors, table)
+
+
+def _pooled(results: Sequence[R2Partition]) -> R2Partition:
+    first = results[0]
+    extra = {name: np.mean([own.extra[name] for own in results], axis=0) for name in first.extra}
+    tables = [own.subsets for own in results if own.subsets is not None]
+    return replace(
+        first,
+        values=np.hstack([own.values for own in results]),
+        chains=first.chains * len(results),
+        extra=extra | {"percent": 100 * extra["individual"] / extra["individual"].sum()},
+        subsets=np.hstack(tables) if tables else None,
+    )
 
 
 def _players(m: Fit, groups: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:

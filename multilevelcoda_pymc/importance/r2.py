@@ -37,7 +37,8 @@ def r2(m: Fit, method: str | None = None) -> Estimates:
     Several outcomes are pooled by adding their variances.
     """
     method = chosen_method(checked_fit(m), method)
-    fixed, groups, rest = Variances(m, method).of(m.arrays())
+    versions = m.each_imputation or [m]
+    fixed, groups, rest = np.hstack([Variances(own, method).of(own.arrays()) for own in versions])
     values = np.array([fixed, fixed + groups]) / (fixed + groups + rest)
     keys = pd.DataFrame({"type": ["marginal", "conditional"]})
     return Estimates(keys, values, m.idata["posterior"].sizes["chain"], f"R² ({method})", None)

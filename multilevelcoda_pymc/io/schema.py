@@ -57,6 +57,7 @@ class SavedFit(msgspec.Struct):
     imputations: int = 1
     timeline: Timeline | None = None
     latent_means: tuple[LatentMean, ...] = ()
+    left_out: tuple[str, ...] = ()
 
 
 def to_json(spec: Specification, settings: Settings, imputations: int) -> str:
@@ -87,6 +88,7 @@ def to_json(spec: Specification, settings: Settings, imputations: int) -> str:
         imputations,
         design.timeline,
         design.latent_means,
+        spec.left_out,
     )
     return msgspec.json.encode(saved, enc_hook=_expression_text).decode()
 
@@ -103,7 +105,13 @@ def from_json(document: Json) -> tuple[Specification, Settings, int]:
         saved.latent_means,
     )
     spec = Specification(
-        design, saved.priors, saved.own_priors, saved.dropped_rows, saved.subset, saved.separated
+        design,
+        saved.priors,
+        saved.own_priors,
+        saved.dropped_rows,
+        saved.subset,
+        saved.separated,
+        saved.left_out,
     )
     return spec, saved.sampling, saved.imputations
 

@@ -10,6 +10,7 @@ import pandas as pd
 from msgspec.structs import replace
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.columns.follow_up import by_cause, with_person
 from multilevelcoda_pymc.columns.response import (
     Response,
 )
@@ -80,6 +81,7 @@ def bind(
         frame = chosen_rows(whole, selection.subset)
         for statement in written:
             statement.response = _weighted(statement.response, frame, selection)
+        written = [own for statement in written for own in _of_cohort(statement, whole, recipes)]
         choice = RowChoice(frame, written, recipes, timeline, labels)
         design = Design(formula, (), recipes, None, timeline)
         design, rows = _learnt(design, written, choice, learner_for(frame, recipes, timeline))
@@ -94,6 +96,22 @@ def bind(
         check_series_in_units(design, rows)
     used = np.any([equation.has_rows(rows) for equation in design.written], axis=0)
     return design, rows, len(frame) - int(used.sum())
+
+
+def _of_cohort(
+    statement: Statement, frame: pd.DataFrame, recipes: Sequence[Coordinates]
+) -> list[Statement]:
+    """With the people of any start-stop rows, and once for each competing cause."""
+    bars = [bar for side in statement.sides().values() for bar in side.bars]
+    grouped = [bar.ids for bar in bars if not bar.is_empty]
+    known = [*(own.idvars for own in recipes if own.idvars), *(bar.ids for bar in bars)]
+    responses = by_cause(with_person(statement.response, frame, known, grouped), frame)
+    return [
+        dataclasses.replace(
+            statement, response=own, name=own.name if responses[1:] else statement.name
+        )
+        for own in responses
+    ]
 
 
 def _learnt(

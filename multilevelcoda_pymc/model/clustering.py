@@ -29,6 +29,14 @@ def _check_equation(model: Model, encoded: EncodedEquation) -> None:
     for own in encoded.predictors:
         for group in own.predictor.groups:
             _check_levels(model, encoded, group.ids, clusters(model.rows, group.ids))
+    if person := encoded.equation.response.person:
+        ids = clusters(model.rows, person)
+        if not _is_allowed_for(model, encoded, ids):
+            name = ":".join(map(quoted, person))
+            raise FormulaError(
+                f"Events recur within {name}, but the formula treats them as independent, so its "
+                f"intervals would be too narrow. Add (1|{name}); or (0|{name}) if that is meant."
+            )
     # The innermost clusters that have several rows.
     for depth in range(len(design.idvars), 0, -1):
         ids = clusters(model.rows, design.idvars[:depth])
@@ -63,6 +71,11 @@ def _is_allowed_for(model: Model, encoded: EncodedEquation, ids: pd.Categorical)
     design = model.design
     main = encoded.equation.main
     if design.survey and is_constant_within(unit_codes(model.rows, design.survey), ids.codes):
+        return True
+    # The likelihood of a person's start-stop rows is a product, unless events recur.
+    person = encoded.equation.response.person
+    is_person = person and is_constant_within(clusters(model.rows, person).codes, ids.codes)
+    if is_person and np.bincount(ids.codes, encoded.outcome.censoring != 1).max() <= 1:
         return True
     grouped = [group.ids for group in main.groups if _lets_levels_differ(group)]
     fixed = [(name,) for name in sorted(design.factor_variables & main.variables)]

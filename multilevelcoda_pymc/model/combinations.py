@@ -13,6 +13,7 @@ from multilevelcoda_pymc.terms.series import Autoregression
 
 def check_combination(design: Design, rows: pd.DataFrame, has_survey_labels: bool) -> None:
     is_sampled = has_survey_labels or design.has_survey_weights
+    has_several = bool(design.equations[1:]) and not design.is_competing
     for equation in design.equations:
         has_series = equation.has(Autoregression)
         first = equation.term(FirstRows)
@@ -21,7 +22,7 @@ def check_combination(design: Design, rows: pd.DataFrame, has_survey_labels: boo
                 f"ar and the lag of {equation.response.name} describe the same persistence, and "
                 "the data cannot tell them apart. Keep one."
             )
-        if (has_series or first or design.equations[1:]) and equation.response.frequency_weights:
+        if (has_series or first or has_several) and equation.response.frequency_weights:
             raise FormulaError(
                 "A row with a frequency weight is several rows at one time, which a series, latent "
                 "means or several outcomes cannot have. Give each observation its own row."
@@ -36,9 +37,7 @@ def check_combination(design: Design, rows: pd.DataFrame, has_survey_labels: boo
                     "two pairs of consecutive rows in a cluster to tell it from the cluster's mean."
                 )
         is_plain = equation.residual_series and not equation.predictors[1:]
-        if is_sampled and (
-            first or design.equations[1:] or design.linked or (has_series and not is_plain)
-        ):
+        if is_sampled and (first or has_several or design.linked or (has_series and not is_plain)):
             raise FormulaError(
                 "The survey adjustment covers one outcome, with ar only for normal residuals of "
                 "one sigma. It does not yet cover latent means or series, lagged outcomes or "

@@ -70,10 +70,29 @@ class Design:
     @property
     def families(self) -> str:
         """In words."""
+        if self.is_competing:
+            causes = ", ".join(own.name for own in self.equations)
+            return f"{self.equations[0].family.name}, with a hazard for each of {causes}"
         return "; ".join(
             f"{own.family.name} ({own.link.name} link)" + (f" for {own.name}" if own.name else "")
             for own in self.written
         )
+
+    def rivals(self, equation: Equation) -> list[Equation]:
+        """The equations of the other causes that can end its follow-up."""
+        response = equation.response
+        return [
+            own
+            for own in self.equations
+            if response.cause
+            and own.response.values == response.values
+            and own.response.cause != response.cause
+        ]
+
+    @property
+    def is_competing(self) -> bool:
+        """Whether its equations are the causes of one outcome, and nothing else."""
+        return 0 < len(self.rivals(self.equations[0])) == len(self.equations) - 1
 
     def equation(self, name: str) -> Equation:
         return next(equation for equation in self.equations if equation.name == name)

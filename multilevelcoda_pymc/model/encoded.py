@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.columns.follow_up import check_intervals
 from multilevelcoda_pymc.columns.response import Outcome, read_outcome
 from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.coordinates import coordinate_words
@@ -25,6 +26,7 @@ from multilevelcoda_pymc.terms.effects import NormalEffects
 from multilevelcoda_pymc.terms.first_rows import FirstRows
 from multilevelcoda_pymc.terms.group import Group
 from multilevelcoda_pymc.terms.identification import checked_moments, refuse_constant_sums
+from multilevelcoda_pymc.terms.linear import Linear
 from multilevelcoda_pymc.terms.origins import typical_weights
 from multilevelcoda_pymc.terms.series import Autoregression, LatentSeries
 from multilevelcoda_pymc.terms.term import Sample, Term
@@ -114,13 +116,13 @@ class EncodedPredictor:
     @property
     def other_terms(self) -> list[Term]:
         """Those with columns of x whose coefficients are neither linear nor normal effects."""
-        return [t for t in self.predictor.population[1:] if not isinstance(t, NormalEffects)]
+        return [t for t in self.predictor.population if not isinstance(t, Linear | NormalEffects)]
 
     def fixed_columns(self) -> Array:
         """The linear term's centred columns, then the other terms'."""
         linear = self.predictor.linear
-        centred = linear.to_reported.T @ self.columns(linear)
-        return np.vstack([centred, *map(self.columns, self.other_terms)])
+        centred = [linear.to_reported.T @ self.columns(linear)] if linear.width else []
+        return np.vstack([*centred, *map(self.columns, self.other_terms)])
 
     def fitted_columns(self) -> Array:
         """Those, then the smooths'."""
@@ -204,11 +206,19 @@ def encode(
     rows = equation.own_rows(everyone)
     outcome = read_outcome(equation.response, rows)
     check_outcome(family, equation.response, outcome, rows)
+    check_intervals(equation.response, outcome, rows)
     worth = events(equation, outcome)
     words = coordinate_words(design.compositions)
     weights = outcome.weights
     predictors: list[EncodedPredictor] = []
     for predictor in equation.predictors:
+        if predictor is equation.tilt:
+            own = matrices(predictor, rows)
+            sample = replace(
+                predictors[0].sample, columns=own.x, scales=[Scale()] * len(predictor.outcomes)
+            )
+            predictors.append(EncodedPredictor(predictor, own, [], [], sample))
+            continue
         linear = predictor.linear
         if not linear.products or (linear.target.has_thresholds and not linear.has_intercept):
             raise FormulaError("This formula needs its intercept. Remove the '0 +' or '- 1'.")

@@ -12,7 +12,7 @@ import pandas as pd
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.expressions import Columns
 from multilevelcoda_pymc.columns.response import Response
-from multilevelcoda_pymc.families.family import Family, Parameter
+from multilevelcoda_pymc.families.family import TILT, Family, Parameter
 from multilevelcoda_pymc.families.links import Link
 from multilevelcoda_pymc.graphs import Numbers, namespace
 from multilevelcoda_pymc.priors.correlations import correlated_pairs
@@ -23,6 +23,7 @@ from multilevelcoda_pymc.terms.group import Group
 from multilevelcoda_pymc.terms.linear import Linear
 from multilevelcoda_pymc.terms.series import Autoregression, LatentSeries
 from multilevelcoda_pymc.terms.term import Encoded, Reader, Term, qualified
+from multilevelcoda_pymc.terms.tilts import TimeVarying
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,15 @@ class Equation:
     @property
     def main(self) -> Predictor:
         return self.predictors[0]
+
+    @property
+    def tilt(self) -> Predictor | None:
+        """What its strata and tv terms do to its hazard's shape."""
+        return next((own for own in self.predictors if own.parameter == TILT), None)
+
+    @property
+    def time_varying(self) -> list[TimeVarying]:
+        return [t for p in self.predictors for t in p.terms if isinstance(t, TimeVarying)]
 
     @property
     def effects(self) -> list[NormalEffects]:

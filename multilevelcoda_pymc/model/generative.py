@@ -149,7 +149,7 @@ def _outcome(model: Model, encoded: EncodedEquation, read: Reader, values: Value
     shifts = state.shifts(encoded)
     shifts[0] = shifts[0] + state.series(encoded)
     inputs = [
-        _linear_predictor(equation.variable(own.predictor.parameter), own, read, row)
+        _linear_predictor(equation.variable(own.predictor.parameter.strip("()")), own, read, row)
         + (shift[:, 0] if shift.ndim else 0)
         for own, shift in zip(encoded.predictors, shifts, strict=True)
     ]
@@ -166,7 +166,7 @@ def _outcome(model: Model, encoded: EncodedEquation, read: Reader, values: Value
         """With rows last. Those of some `rows` have an axis of one draw before that."""
         etas = [eta if rows is None else eta[:, None, rows] for eta in tensors[: len(shifts)]]
         others = {
-            parameter.name: pt.shape_padright(x, int(x.ndim > 0) if rows is None else 2)
+            parameter.name: x[(..., *[None] * (int(x.ndim > 0) if rows is None else 2))]
             for parameter, x in zip(equation.parameters, tensors[len(etas) :], strict=False)
         }
         if not equation.has_plain_residuals:
@@ -174,6 +174,7 @@ def _outcome(model: Model, encoded: EncodedEquation, read: Reader, values: Value
         named = {own.parameter: eta for own, eta in zip(equation.predictors, etas, strict=True)}
         p = family.values(equation.link, equation.response, named, others)
         p.trials = outcome.trials
+        p.entry = outcome.entry
         return p
 
     def log_density(value: Tensor, *tensors: Tensor) -> Tensor:
@@ -191,7 +192,8 @@ def _outcome(model: Model, encoded: EncodedEquation, read: Reader, values: Value
         return pt.switch(pt.isnan(total), -np.inf, total)
 
     y, coords = observed(encoded)
-    if family.distribution and not outcome.censoring.any() and equation.has_plain_residuals:
+    is_plain = not outcome.censoring.any() and equation.has_plain_residuals
+    if family.distribution and is_plain and not _is_shaped(encoded):
         variable = family.distribution(given(inputs))
     else:
         variable = _custom(encoded, inputs, y, given, log_density)
@@ -204,6 +206,11 @@ def _outcome(model: Model, encoded: EncodedEquation, read: Reader, values: Value
     if (encoded.weights != 1).any():
         terms = log_density(pt.constant(y), *inputs)
         pm.Potential(equation.variable("weights"), (encoded.weights - 1) * terms, dims=row)
+
+
+def _is_shaped(encoded: EncodedEquation) -> bool:
+    """Whether rows differ in their hazard's shape, or in when it starts."""
+    return encoded.outcome.entry is not None or encoded.equation.tilt is not None
 
 
 def _with_residuals(
@@ -244,7 +251,7 @@ def _custom(
         f"({','.join(f'a{k}_{j}' for j in range(x.ndim))})" for k, x in enumerate(inputs)
     )
     options = {"logp": log_density, "class_name": family.name.title().replace("_", "")}
-    if generator:
+    if generator and not _is_shaped(encoded):
         signature = f"{axes}->({'part' * (y.ndim - 1)})"
         return pm.CustomDist.dist(
             *inputs, dist=lambda *x: generator(given(x[:-1])), signature=signature, **options

@@ -11,6 +11,7 @@ from multilevelcoda_pymc.columns.typed import refuse_unordered
 from multilevelcoda_pymc.data.coordinates import Coordinates, keywords
 from multilevelcoda_pymc.data.frames import column
 from multilevelcoda_pymc.errors import Error, listing
+from multilevelcoda_pymc.families.family import TILT, Family
 from multilevelcoda_pymc.families.registry import variant
 from multilevelcoda_pymc.formula.algebra import Side
 from multilevelcoda_pymc.formula.syntax import MisplacedError
@@ -18,8 +19,10 @@ from multilevelcoda_pymc.model.equation import Equation, Predictor
 from multilevelcoda_pymc.model.statements import Statement
 from multilevelcoda_pymc.terms.factors import Source
 from multilevelcoda_pymc.terms.learning import Learner
+from multilevelcoda_pymc.terms.linear import Linear
 from multilevelcoda_pymc.terms.registry import FACTORS, TERMS
 from multilevelcoda_pymc.terms.term import Target
+from multilevelcoda_pymc.terms.tilts import Strata, TimeVarying
 
 
 def learner_for(
@@ -47,6 +50,8 @@ def learn_equation(statement: Statement, sides: Mapping[str, Side], learner: Lea
         raise Error(
             "Several normal outcomes take the identity link and one formula. Fit them singly."
         )
+    for parameter, side in sides.items():
+        _check_tilts(side, family, parameter)
     if family.freeze:
         response = family.freeze(response, read_outcome(response, learner.rows))
     equation = Equation(response, family, statement.link, (), statement.name, statement.is_implied)
@@ -59,7 +64,31 @@ def learn_equation(statement: Statement, sides: Mapping[str, Side], learner: Lea
         terms = tuple(term for kind in TERMS for term in kind.learn(side, target, learner))
         ungrouped = tuple(bar.ids for bar in side.bars if bar.is_empty)
         predictors.append(Predictor(parameter, terms, ungrouped))
+    if sides[family.parent].strata or sides[family.parent].varying:
+        predictors.append(_tilt(equation, sides[family.parent], learner))
     return replace(equation, predictors=tuple(predictors))
+
+
+def _check_tilts(side: Side, family: Family, parameter: str) -> None:
+    first = side.strata or next((term[0] for term in side.varying), None)
+    if first and (family.hazard is None or parameter != family.parent):
+        message = (
+            "strata and tv shape a hazard, so they belong in the main formula of cox or weibull."
+        )
+        raise MisplacedError(first.start, message)
+
+
+def _tilt(equation: Equation, side: Side, learner: Learner) -> Predictor:
+    assert equation.family.hazard is not None
+    outcome = read_outcome(equation.response, learner.rows)
+    shapes = equation.family.hazard.shapes(equation.response)
+    learner = replace(learner, shapes=shapes, events=outcome.weights * (outcome.censoring != 1))
+    components = tuple(f"{equation.variable(TILT)}{k}" for k in range(len(shapes.trend)))
+    target = Target(equation.name, components, is_main=False)
+    terms = (term for kind in (Strata, TimeVarying) for term in kind.learn(side, target, learner))
+    return Predictor(
+        TILT, (Linear(Target(equation.variable(TILT), components, False), (), ()), *terms)
+    )
 
 
 def _target(equation: Equation, parameter: str, has_normal_series: bool) -> Target:

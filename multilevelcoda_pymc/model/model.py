@@ -28,6 +28,7 @@ class Specification:
     dropped_rows: int = 0
     subset: str = ""  # the condition that chose the rows
     separated: tuple[str, ...] = ()  # the columns that the likelihood does not bound
+    left_out: tuple[str, ...] = ()  # what it has and an imputation lacked, each with the remedy
 
 
 class Model:
@@ -63,6 +64,7 @@ class Model:
     def unknowns(self) -> dict[str, Unknown]:
         """By name, each after those that it needs."""
         found = [*learned_scales(self.priors), *_unknowns(self.design, self.encoded)]
+        found = [unknown.under(self.priors) for unknown in found]
         moved = ("sd", "cor") if self.has_moved_effects else ()
         return {
             u.name: replace(u, variable=CENTRED + u.variable) if u.variable in moved else u

@@ -7,6 +7,7 @@ import numpy as np
 from multilevelcoda_pymc.families.family import Parameter
 from multilevelcoda_pymc.model.encoded import EncodedEquation
 from multilevelcoda_pymc.priors.correlations import Correlations
+from multilevelcoda_pymc.priors.shapes import Curve
 from multilevelcoda_pymc.priors.specs import Slot
 from multilevelcoda_pymc.priors.unknowns import Coefficients, Ordered, Simplex, Unknown
 
@@ -39,6 +40,10 @@ def _unknown(encoded: EncodedEquation, parameter: Parameter) -> Unknown:
         return Correlations(*given, (0,) * len(equation.response.labels))
     if parameter.domain == "simplex":
         return Simplex(*given)
+    if parameter.domain == "curve":
+        assert parameter.neutral and parameter.shapes
+        response = equation.response
+        return Curve(*given, np.log(parameter.neutral(response)), parameter.shapes(response))
     if parameter.domain == "ordered":
         counts = np.bincount(encoded.outcome.y[0].astype(int), minlength=len(labels) + 1) + 0.5
         linear = equation.main.linear

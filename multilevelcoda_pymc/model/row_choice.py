@@ -51,7 +51,10 @@ class RowChoice:
             optional += [timeline.column, *timeline.sources(recipes), *self._gates.values()]
             optional += [observed_mean(own.column) for own in timeline.outcomes]
         factors = (factor for side in sides for factor in side.factors())
-        declared = {n.text for f in factors if f.calls("C", "factor") for n in f.names()}
+        declared = {n.text for f in factors if f.calls("C", "factor", "strata") for n in f.names()}
+        causes = (own.response.event for own in statements if own.response.censor)
+        declared |= {name.text for node in causes if node for name in node.names()}
+        ids += [name for own in statements for name in own.response.person]
         declared |= {name for name in optional if lag_name(name) in declared}
         self.typed = typed_frame(frame, [*needed, *optional], [*ids, *labels], declared)
 
@@ -118,15 +121,7 @@ class RowChoice:
         return ~np.asarray(dropped)
 
     def _needed(self, statement: Statement) -> list[str]:
-        response = statement.response
-        left = (
-            *response.values,
-            response.trials,
-            response.status,
-            response.event,
-            response.weights,
-        )
-        names = (name for node in left if node for name in node.names())
+        names = (name for node in statement.response.required for name in node.names())
         needed = [column for name in names for column in _resolved(name, self._columns)]
         return needed + [c for name in statement.names() for c in _resolved(name, self._known)]
 

@@ -16,11 +16,9 @@ def outcome_scales(equation: Equation, outcome: Outcome, x: Array, offset: Array
     family = equation.family
     link = equation.link
     response = equation.response
-    check_variation(
-        response,
-        np.nan_to_num(outcome.y) if not response.composition else family.pilot(outcome, response),
-    )
     values = family.pilot(outcome, response)
+    if outcome.entry is None:
+        check_variation(response, values if response.composition else np.nan_to_num(outcome.y))
     weights = outcome.weights / outcome.weights.sum()
     if family.outcome == "ordinal":
         return [Scale()]

@@ -35,10 +35,9 @@ class Statement:
 
     @property
     def has_normal_residuals(self) -> bool:
-        is_censored = self.response.status or self.response.event
         family = self.family
         is_normal = family.is_normal or (family.models_logs and not family.has_zero_mass)
-        return is_normal and self.link.name == "identity" and not is_censored
+        return is_normal and self.link.name == "identity" and not self.response.is_censored
 
     @property
     def outcomes(self) -> set[str]:

@@ -98,6 +98,7 @@ def fitting_weights(
 def _outermost_group(design: Design, rows: pd.DataFrame, strata: Ids) -> Ids:
     """The ids of the groups that were sampled whole; none if the rows were."""
     candidates: Sequence[Ids] = design.groupings or ([design.idvars] if design.idvars else [])
+    candidates = [*candidates, *filter(None, [design.equations[0].response.person])]
     stratum = stratum_labels(rows, strata).codes
     codes = {ids: clusters(rows, ids).codes for ids in candidates}
     codes = {

@@ -17,11 +17,12 @@ from multilevelcoda_pymc.priors.specs import SLOPE_SCALE
 from multilevelcoda_pymc.priors.unknowns import Unknown, Values
 from multilevelcoda_pymc.terms import first_rows
 from multilevelcoda_pymc.terms.term import Reader
+from multilevelcoda_pymc.terms.tilts import BENDS
 
 SAMPLE = ("chain", "draw")
 AUXILIARY = "auxiliary"  # an attribute of the variables that summaries leave out
-_NUISANCE = ("latent_", first_rows.SLOPES, first_rows.RATIO)
-_FIRST = ("beta", SLOPE_SCALE, "sd", "cor")
+_NUISANCE = ("latent_", first_rows.SLOPES, first_rows.RATIO, BENDS)
+_FIRST = ("beta", "tv", SLOPE_SCALE, "sd", "cor")
 
 type Coords = dict[str, Sequence[str]]
 
@@ -153,10 +154,10 @@ def reported_reader(model: Model, values: Values) -> Reader:
 def fixed_coefficients(model: Model, own: EncodedPredictor, values: Values) -> Numbers:
     """Of a predictor's `fixed_columns`: (…, outcomes, columns)."""
     name = own.predictor.linear.name
-    if name not in model.unknowns:  # Thresholds stand for a lone intercept.
-        return np.zeros((*next(iter(values.values())).shape[:-1], 1, 1))
-    pieces = [model.unknowns[name].parameter(values)]
+    pieces = [model.unknowns[name].parameter(values)] if name in model.unknowns else []
     pieces += [term.coefficients(reported_reader(model, values)) for term in own.other_terms]
+    if not pieces:  # Thresholds stand for a lone intercept.
+        return np.zeros((*next(iter(values.values())).shape[:-1], 1, 1))
     return np.concatenate(pieces, axis=-1)
 
 

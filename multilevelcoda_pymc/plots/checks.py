@@ -11,6 +11,7 @@ from multilevelcoda_pymc.comparison.sgb import GoodnessOfFit
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.plots.style import Names, colour, legend, wrapped
+from multilevelcoda_pymc.plots.survival import plot_survival
 from multilevelcoda_pymc.prediction.checks import replications
 from multilevelcoda_pymc.prediction.surface import checked_fit
 from multilevelcoda_pymc.simplex.operations import close
@@ -21,13 +22,17 @@ def plot_ppc(
 ) -> Figure:
     """The observed outcome against `draws` replications per chain, with a panel per part.
 
-    A right-censored outcome is shown as survival curves.
+    A right-censored outcome is shown as in `plot_survival`.
     """
-    response = checked_fit(m).equation.response
+    if checked_fit(m).design.is_competing:
+        return plot_survival(m, None, draws, random_seed, labels)
+    response = m.equation.response
     outcome = m.encoded.outcome
     names = Names(labels)
     if outcome.censoring.max() > 1:
         raise Error("Left- and interval-censored outcomes have no such plot. Compare with mc.loo.")
+    if outcome.censoring.any() or response.entry:
+        return plot_survival(m, None, draws, random_seed, labels)
     whole = ~np.isnan(outcome.y).any(0)
     observed = (
         close(outcome.y, response.composition.total, axis=0) if response.composition else outcome.y
@@ -40,19 +45,8 @@ def plot_ppc(
     for ax, title, values, copies in zip(
         axes, titles, observed[:, whole], replicated[:, whole].transpose(2, 0, 1), strict=True
     ):
-        heights: list[Array]
-        if outcome.censoring.any():
-            edges = np.linspace(min(values.min(), 0), values.max(), 60)
-            seen = stats.ecdf(
-                stats.CensoredData.right_censored(values, outcome.censoring == 1)
-            ).sf.evaluate(edges[1:])
-            heights = [
-                1 - np.searchsorted(np.sort(copy), edges[1:], "right") / len(copy)
-                for copy in copies
-            ]
-        else:
-            edges = _edges(values, copies, m.equation.family.is_discrete)
-            seen, *heights = (np.histogram(own, edges)[0] for own in (values, *copies))
+        edges = _edges(values, copies, m.equation.family.is_discrete)
+        seen, *heights = (np.histogram(own, edges)[0] for own in (values, *copies))
         for height in heights:
             faint = ax.stairs(
                 height, edges, baseline=None, color=colour(0), alpha=0.25, linewidth=0.7
@@ -62,7 +56,7 @@ def plot_ppc(
         if response.categories:
             ax.set_xticks(range(len(response.categories)), map(names, response.categories))
     legend(figure, {"Observed": bold, "Replicated": faint})
-    figure.supylabel("Share without the event" if outcome.censoring.any() else "Rows", fontsize=10)
+    figure.supylabel("Rows", fontsize=10)
     return figure
 
 

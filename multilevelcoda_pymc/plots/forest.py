@@ -10,15 +10,20 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.plots.curves import plot_over_time
 from multilevelcoda_pymc.plots.style import (
+    CURVE_POINTS,
     Names,
     colour,
     comparable,
+    label_estimates,
     legend,
+    make_room_for_legend,
     mark_unsupported,
     marker,
     panels,
     reference_line,
+    ribbon,
     wrapped,
 )
 from multilevelcoda_pymc.prediction.estimates import Estimates
@@ -26,6 +31,7 @@ from multilevelcoda_pymc.prediction.interval_text import UNSUPPORTED_NOTE, is_un
 from multilevelcoda_pymc.prediction.predict import Prediction
 
 _MOST_INTERVALS = 2000
+_MOST_CURVES = 5
 
 
 def plot_estimates(result: Estimates, ci_prob: float, labels: Mapping[str, str] | None) -> Figure:
@@ -33,6 +39,8 @@ def plot_estimates(result: Estimates, ci_prob: float, labels: Mapping[str, str] 
     summary = result.summary(ci_prob)
     names = Names(labels)
     keys = list(result.keys.columns)
+    if "time" in keys and summary["time"].nunique() >= CURVE_POINTS:
+        return plot_over_time(result, summary, ci_prob, names)
     across = next((key for key in ("term", "level") if key in keys), None)
     down = next((key for key in ("part", "move", "outcome", "contrast") if key in keys), keys[-1])
     rest = [
@@ -93,11 +101,10 @@ def plot_parameters(m: Fit, ci_prob: float) -> Figure:
 def plot_predictions(prediction: Prediction, ci_prob: float) -> Figure:
     summary = prediction.summary(ci_prob)
     names = Names()
-    facets = (
-        list(summary.groupby(prediction.component_name, sort=False))
-        if prediction.components
-        else [("", summary)]
-    )
+    if prediction.times[1:]:
+        return _risk_curves(prediction, summary, ci_prob)
+    keys = list(prediction.axes)
+    facets = list(summary.groupby(keys, sort=False)) if keys else [((), summary)]
     figure, axes = wrapped(len(facets))
     for ax, (title, facet) in zip(axes, facets, strict=True):
         step = max(1, len(facet) // _MOST_INTERVALS)
@@ -105,12 +112,40 @@ def plot_predictions(prediction: Prediction, ci_prob: float) -> Figure:
         x = np.arange(1, len(facet) + 1, step)
         ax.vlines(x, shown["lower"], shown["upper"], color=colour(0), alpha=0.35, linewidth=1)
         ax.plot(x, shown["mean"], "o", color=colour(0), markersize=4 if len(shown) < 50 else 1)
-        ax.set_title(names(title), fontsize=10)
+        ax.set_title(", ".join(map(names.setting, keys, title)), fontsize=10)
         ax.locator_params("x", integer=True)
     figure.supxlabel("Rows, in order of their means", fontsize=10)
     figure.supylabel(
         f"{names.sentence(prediction.quantity)} ({100 * ci_prob:g}% interval)", fontsize=10
     )
+    return figure
+
+
+def _risk_curves(prediction: Prediction, summary: pd.DataFrame, ci_prob: float) -> Figure:
+    """A few rows with their intervals; of more, those at even steps of the last risk."""
+    names = Names()
+    count = len(prediction.index)
+    summary = summary.assign(position=np.arange(len(summary)) * count // len(summary))
+    last = summary[summary["time"] == max(prediction.times)].drop_duplicates("position")
+    shown = {f"Row {label}": k for k, label in enumerate(prediction.index[:_MOST_CURVES])}
+    if count > _MOST_CURVES:
+        ranked = np.argsort(last["mean"].to_numpy())
+        shares = np.linspace(0.9, 0.1, _MOST_CURVES)
+        shown = {f"Percentile {100 * x:.0f}": int(ranked[int(x * count)]) for x in shares}
+    facets = (
+        list(summary.groupby("outcome", sort=False)) if prediction.components else [("", summary)]
+    )
+    figure, axes = wrapped(len(facets))
+    handles = {}
+    for ax, (title, facet) in zip(axes, facets, strict=True):
+        for k, (name, position) in enumerate(shown.items()):
+            curve = facet[facet["position"] == position].sort_values("time")
+            handles[names(name)] = ribbon(ax, curve["time"], curve, k)
+        ax.set_title(names(title), fontsize=10)
+    legend(figure, handles)
+    make_room_for_legend(figure, handles)
+    figure.supxlabel("Time since entry", fontsize=10)
+    label_estimates(figure, names(prediction.quantity), ci_prob)
     return figure
 
 

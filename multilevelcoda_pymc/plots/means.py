@@ -8,22 +8,32 @@ from matplotlib.figure import Figure
 
 from multilevelcoda_pymc.effects.marginal_means import MarginalMeans
 from multilevelcoda_pymc.plots.forest import plot_estimates
-from multilevelcoda_pymc.plots.style import Names, colour, dashes, legend, marker, wrapped
+from multilevelcoda_pymc.plots.style import (
+    CURVE_POINTS,
+    Names,
+    colour,
+    label_estimates,
+    legend,
+    marker,
+    ribbon,
+    wrapped,
+)
 
 _CURVE_POINTS = 6
 
 
 def plot_means(result: MarginalMeans, ci_prob: float, labels: Mapping[str, str] | None) -> Figure:
-    if not result.by:
+    is_over_time = "time" in result.by and result.keys["time"].nunique() >= CURVE_POINTS
+    if not set(result.by) - {"time", "outcome"} or is_over_time:
         return plot_estimates(result, ci_prob, labels)
     summary = result.summary(ci_prob)
     names = Names(labels)
-    (along, *rest) = result.by
+    along, *rest = (name for name in result.by if name != result.component_name)
     values = pd.Index(summary[along].unique())
     is_curve = values.dtype.kind == "f" and len(values) >= _CURVE_POINTS
     facets = (
         list(summary.groupby(result.component_name, sort=False))
-        if result.components
+        if result.component_name in result.keys
         else [("", summary)]
     )
     figure, axes = wrapped(len(facets))
@@ -33,22 +43,14 @@ def plot_means(result: MarginalMeans, ci_prob: float, labels: Mapping[str, str] 
         for k, (settings, shown) in enumerate(groups):
             if is_curve:
                 shown = shown.sort_values(along)
-                ax.fill_between(
-                    shown[along],
-                    shown["lower"],
-                    shown["upper"],
-                    color=colour(k),
-                    alpha=0.18,
-                    linewidth=0,
-                )
-                line = ax.plot(shown[along], shown["mean"], color=colour(k), linestyle=dashes(k))
+                line = ribbon(ax, shown[along], shown, k)
             else:
                 x = values.get_indexer(shown[along]) + (k - (len(groups) - 1) / 2) * 0.5 / len(
                     groups
                 )
                 ax.vlines(x, shown["lower"], shown["upper"], color=colour(k))
-                line = ax.plot(x, shown["mean"], marker(k), color=colour(k), markersize=5)
-            handles[", ".join(map(names.setting, rest, settings))] = line[0]
+                line = ax.plot(x, shown["mean"], marker(k), color=colour(k), markersize=5)[0]
+            handles[", ".join(map(names.setting, rest, settings))] = line
         if not is_curve:
             ticks = [names(value) for value in values]
             ax.set_xticks(np.arange(len(values)), ticks)
@@ -59,7 +61,5 @@ def plot_means(result: MarginalMeans, ci_prob: float, labels: Mapping[str, str] 
     if rest:
         legend(figure, handles)
     figure.supxlabel(names(along), fontsize=10)
-    figure.supylabel(
-        f"{names.sentence(result.quantity)} ({100 * ci_prob:g}% interval)", fontsize=10
-    )
+    label_estimates(figure, names.sentence(result.quantity), ci_prob)
     return figure

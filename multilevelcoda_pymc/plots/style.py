@@ -1,7 +1,8 @@
 """What all figures share: panels, colours and labels."""
 
 import re
-from collections.abc import Callable, Mapping
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, cast
 
 import matplotlib.pyplot as plt
@@ -16,7 +17,9 @@ from numpy.typing import ArrayLike
 from multilevelcoda_pymc.errors import Error
 
 MAX_PANELS = 60
+CURVE_POINTS = 4  # from which values along a number are joined up
 _MOST_UNEQUAL = 4
+_LETTERS_PER_INCH = 12
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _DASHES = ("-", "--", "-.", ":")
@@ -92,6 +95,18 @@ def comparable(summary: pd.DataFrame) -> bool:
     return not widths.max() > _MOST_UNEQUAL * widths.min()
 
 
+def label_estimates(figure: Figure, quantity: str, ci_prob: float) -> None:
+    """On the vertical axis, in lines that fit the figure's height."""
+    lines = textwrap.wrap(quantity, int(_LETTERS_PER_INCH * figure.get_figheight()))
+    text = "\n".join([*lines, f"({100 * ci_prob:g}% interval)"])
+    figure.supylabel(text, fontsize=10, multialignment="center")
+
+
+def make_room_for_legend(figure: Figure, entries: Iterable[str]) -> None:
+    longest = max(map(len, entries), default=0)
+    figure.set_figwidth(figure.get_figwidth() + 0.4 + longest / _LETTERS_PER_INCH)
+
+
 def legend(figure: Figure, handles: Mapping[str, Artist | Container], title: str = "") -> None:
     figure.legend(
         cast(list[Artist], list(handles.values())),
@@ -102,6 +117,13 @@ def legend(figure: Figure, handles: Mapping[str, Artist | Container], title: str
         fontsize=9,
         alignment="left",
     )
+
+
+def ribbon(ax: Axes, x: ArrayLike, estimates: pd.DataFrame, series: int) -> Artist:
+    """A curve of the `mean`, between `lower` and `upper`. Returns a legend handle."""
+    mean, lower, upper = estimates[["mean", "lower", "upper"]].to_numpy().T
+    ax.fill_between(x, lower, upper, color=colour(series), alpha=0.18, linewidth=0)
+    return ax.plot(x, mean, color=colour(series), linestyle=dashes(series))[0]
 
 
 def reference_line(draw: Callable[..., Artist], value: float | None) -> None:
@@ -143,6 +165,8 @@ class Names:
         """A key of a result, as a panel's title or a legend's entry."""
         if name == "level":
             return self.level(str(value))
+        if name in ("to_part", "from_part"):
+            return f"{'More' if name == 'to_part' else 'Less'} {self(value)}"
         plain = ("part", "outcome", "term", "move", "contrast", "predictor", "parameter")
         return self(value) if name in plain else f"{self(name)} = {self(value)}"
 

@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 
 from multilevelcoda_pymc.effects.substitution import REMAINING, Substitution
 from multilevelcoda_pymc.errors import check_choice
+from multilevelcoda_pymc.plots.curves import plot_over_time
 from multilevelcoda_pymc.plots.style import (
+    CURVE_POINTS,
     Names,
     colour,
     comparable,
@@ -40,6 +42,10 @@ def plot_substitution(
         if value is not None:
             check_choice(argument, value, list(summary[key].unique()))
             summary = summary[summary[key] == value]
+    if "time" in summary and summary["time"].nunique() > max(
+        summary["delta"].nunique(), CURVE_POINTS - 1
+    ):
+        return plot_over_time(result, summary, ci_prob, names)
     others = [key for key in result.keys if key not in ("level", "from_part", "to_part", "delta")]
     levels = list(summary["level"].unique())
     strips = list(summary.groupby(["to_part", *others], sort=False))

@@ -45,9 +45,12 @@ def posterior_predictive(m: Fit, draws: int | None = None, random_seed: Seed = N
 
 def replications(m: Fit, draws: int | None, random_seed: Seed) -> xr.Dataset:
     """New outcomes for the fitted rows."""
-    posterior = thinned(m, draws)
-    outcomes = _replicated(m, posterior.dataset, generator(random_seed), True)
-    return outcomes.assign_coords(draw=posterior.dataset["draw"])
+    rng = generator(random_seed)
+    if m.each_imputation:
+        return xr.concat([replications(own, draws, rng) for own in m.each_imputation], "chain")
+    posterior = thinned(m, draws).dataset
+    outcomes = _replicated(m, posterior, rng, True)
+    return outcomes.assign_coords(chain=posterior["chain"], draw=posterior["draw"])
 
 
 def log_likelihood(m: Fit) -> xr.DataTree:
@@ -61,8 +64,13 @@ def log_likelihood(m: Fit) -> xr.DataTree:
     found = []
     for own in m.outcomes:
         values = np.empty((count, len(own.data)))
-        for rows, block in pointwise(own, posterior=posterior):
-            values[:, rows] = block
+        versions = own.each_imputation or [own]
+        for version, piece in zip(versions, np.split(values, len(versions)), strict=True):
+            its_chains = posterior.sel(chain=version.idata["posterior"].indexes["chain"])
+            for rows, block in pointwise(
+                version, posterior=its_chains if versions[1:] else posterior
+            ):
+                piece[:, rows] = block
         labelled = labelled_draws(values, chains, {"row": np.arange(len(own.data))})
         found.append(labelled.assign_coords(draw=posterior["draw"]).to_dataset(name="y"))
     m.idata["log_likelihood"] = _by_equation(m, found)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from multilevelcoda_pymc.prediction.measures import Measure, integrated
 from multilevelcoda_pymc.prediction.surface import PredictorDraws, Surface
 
 _CACHE_SIZED = 2**16
+_CROWD = 300  # effective rows, whose average then serves as one over group effects too
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,17 @@ def contrast(
     needs_baseline: bool = True,
 ) -> Contrast:
     """What the measure is at the reference, and how far each move shifts it."""
-    predictors = surface.predictors[:1] if measure.is_linear else surface.predictors
+    predictors = (
+        surface.predictors[:1] if measure.is_linear else [*surface.predictors, *measure.rivals]
+    )
     main = predictors[0]
     outcomes, draws, columns = main.coefficients.shape
     probe = main.encode(grid.take(slice(1)).columns | change(grid.take(slice(1))).columns)
     has_slopes = bool(grid.levels) and any(np.ndim(x) == 2 for z in probe.z for x in z)
     # Then only the averaged columns are needed, and draws come in once, at the end.
     averages_first = measure.is_linear and not has_slopes and not (needs_baseline and grid.levels)
+
+    is_crowd = measure.for_rows is not None and grid.weights @ grid.weights < 1 / _CROWD
 
     def work(span: slice) -> tuple[Array, ...]:
         rows = grid.take(span)
@@ -68,7 +73,14 @@ def contrast(
         elif measure.is_linear:
             sums = pairs[0].linear_sums(weights)
         else:
-            sums = _measure_sums(surface, measure, pairs, weights, integrate)
+            sums = _measure_sums(
+                surface,
+                measure.on(rows.columns),
+                pairs,
+                weights,
+                integrate,
+                _scattered(span, draws) if is_crowd else None,
+            )
         marks = np.array([moved.possible, moved.possible & moved.supported])
         return *sums, marks @ rows.weights, (~marks).sum(2)
 
@@ -85,6 +97,19 @@ def contrast(
         baseline, difference = (main.coefficients @ x[:-1] + x[-1] for x in (baseline, difference))
     divisor = np.where(mass[0] > 0, mass[0], np.nan)
     return Contrast(baseline / divisor, difference / divisor, *np.where(refused > 0, mass, 1.0))
+
+
+def _scattered(span: slice, draws: int) -> Callable[[int], Array]:
+    """Opposite pairs of normals for each draw and row, the same before and after any move."""
+
+    @cache
+    def normals(size: int) -> Array:
+        half = np.random.default_rng(span.start).standard_normal(
+            (draws, span.stop - span.start, size)
+        )
+        return np.array([half, -half])
+
+    return normals
 
 
 def average(surface: Surface, grid: Grid, measure: Measure, integrate: bool = False) -> Array:
@@ -160,10 +185,19 @@ class _Pair:
 
 
 def _measure_sums(
-    surface: Surface, measure: Measure, pairs: list[_Pair], weights: Array, integrate: bool
+    surface: Surface,
+    measure: Measure,
+    pairs: list[_Pair],
+    weights: Array,
+    integrate: bool,
+    normals: Callable[[int], Array] | None,
 ) -> tuple[Array, Array]:
     def value(etas: list[Array], rows: list[Matrices]) -> Array:
-        return integrated(surface, measure, etas, rows) if integrate else measure.compute(etas)
+        return (
+            integrated(surface, measure, etas, rows, normals)
+            if integrate
+            else measure.compute(etas)
+        )
 
     etas = [pair.eta() for pair in pairs]
     before = value(etas, [pair.before for pair in pairs])
@@ -177,8 +211,10 @@ def _measure_sums(
             effects = [
                 None if dz is None else u for u, dz in zip(pair.effects, pair.dz, strict=True)
             ]
-            moved.append(predictor_draws(coefficients, step, effects))
-            moved[-1] += eta
+            moved.append(eta)
+            if pair.varying or any(u is not None for u in effects) or step.offset.any():
+                moved[-1] = predictor_draws(coefficients, step, effects)
+                moved[-1] += eta
             rows.append(Matrices(step.x, [*map(np.add, pair.before.z, step.z)], step.offset))
         difference[move] = (value(moved, rows) - before) @ weights[move]
     return before @ weights.T, difference.transpose(1, 2, 0)

@@ -1,7 +1,7 @@
 """Posterior draws of a table of quantities: what every analysis returns."""
 
 import html
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -35,6 +35,11 @@ class Estimates:
     quantity: str  # what the numbers are, for axes and captions
     null: float | None = 0.0  # the value that means no effect
     extra: dict[str, Array] = field(default_factory=dict)  # further columns of the summary
+
+    @property
+    def time_name(self) -> str:
+        """What any key `time` is."""
+        return "Time since entry"
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """A tidy frame with the posterior `mean`, `sd`, and equal-tailed `lower` and `upper`."""
@@ -100,6 +105,13 @@ def crossed(*tables: pd.DataFrame | Mapping[str, Iterable[object]]) -> pd.DataFr
         f.iloc[rows].reset_index(drop=True) for f, rows in zip(frames, positions, strict=True)
     ]
     return pd.concat(picked, axis=1)
+
+
+def same_keys(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The keys that every imputation's result must have."""
+    if not all(table.equals(tables[0]) for table in tables):
+        raise Error("Some imputations lack one of these subgroups. Merge it with another.")
+    return tables[0]
 
 
 def check_size(values: int, remedy: str) -> None:

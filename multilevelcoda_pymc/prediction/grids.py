@@ -62,8 +62,7 @@ class Grid:
 
 def sample_grid(surface: Surface, weight: str, fixed: Collection[str], merge: bool) -> Grid:
     """Every fitted row, weighted within and then over clusters. `merge` pools equal rows."""
-    ids = cluster_ids(surface.data, surface.idvars, surface.groupings)
-    weights = _row_weights(surface, ids, weight)[1]
+    weights = _row_weights(surface, _clusters(surface), weight)[1]
     source = columns_of(surface.data)
     columns = {name: source[name] for name in sorted(surface.variables)}
     grid = Grid(columns, weights / weights.sum(), {})
@@ -97,6 +96,12 @@ def balanced(surface: Surface, grid: Grid, names: list[str]) -> Grid:
         for name, values, own in zip(names, levels, codes, strict=True)
     }
     return Grid(copies.columns | columns, copies.weights / count, copies.levels)
+
+
+def _clusters(surface: Surface) -> tuple[str, ...]:
+    if surface.rows_are_people:
+        return ()
+    return cluster_ids(surface.data, surface.idvars, surface.groupings)
 
 
 def _row_weights(surface: Surface, ids: tuple[str, ...], weight: str) -> tuple[Array, Array]:
@@ -133,8 +138,8 @@ def reference_grid(
     `own_means` gives a composition further levels: each row's mean coordinates at them.
     """
     data = surface.data
-    ids = surface.idvars[:depth]
-    counted = ids if ids or by_cluster else cluster_ids(data, surface.idvars, surface.groupings)
+    ids = () if surface.rows_are_people else surface.idvars[:depth]
+    counted = ids if ids or by_cluster else _clusters(surface)
     cluster, weights = _row_weights(surface, counted, weight)
     unit = cluster if by_cluster else np.zeros(len(data), dtype=int)
     levels = {names: clusters(data, names) for names in surface.groupings if by_cluster}
@@ -160,6 +165,9 @@ def reference_grid(
         for name in surface.variables
     }
     for recipe in used_compositions(surface):
+        if surface.rows_are_people and by_cluster:
+            columns |= {x: source[x][first] for names in recipe.keywords().values() for x in names}
+            continue
         shown = recipe.levels[: len(ids)] or ("aggregate",)
         means = [np.array([mean(source[c]) for c in recipe.columns(level)]).T for level in shown]
         inner = [

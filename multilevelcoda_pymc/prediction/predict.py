@@ -3,16 +3,20 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
+from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array, Seed, blocks, new_seed, threaded
 from multilevelcoda_pymc.attached import attached
-from multilevelcoda_pymc.columns.expressions import numeric
+from multilevelcoda_pymc.columns.expressions import Columns, numeric
 from multilevelcoda_pymc.columns.typed import columns_of
+from multilevelcoda_pymc.data.frames import label
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.fitting.summary import describe
@@ -20,8 +24,16 @@ from multilevelcoda_pymc.model.binding import Data
 from multilevelcoda_pymc.prediction.components import Regrouping, shared, summed
 from multilevelcoda_pymc.prediction.context import evaluator_for
 from multilevelcoda_pymc.prediction.estimates import check_size, crossed, labelled_draws
+from multilevelcoda_pymc.prediction.hazards import entries
 from multilevelcoda_pymc.prediction.measures import integrated, measure_of
 from multilevelcoda_pymc.prediction.new_series import typed_rows
+from multilevelcoda_pymc.prediction.risks import (
+    check_reach,
+    checked_times,
+    of_people,
+    risk,
+    risk_name,
+)
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
 from multilevelcoda_pymc.terms.first_rows import FirstRows
 
@@ -43,17 +55,29 @@ class Prediction:
     components: tuple[str, ...]
     component_name: str
     quantity: str
+    times: tuple[float, ...] = ()  # of each component
+
+    @property
+    def axes(self) -> dict[str, Sequence[object]]:
+        """What tells a row's values apart."""
+        every = {self.component_name: self.components, "time": self.times}
+        return {name: labels for name, labels in every.items() if labels}
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [len(labels) for labels in self.axes.values()]
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """A line per `row` (its index label) and component: `mean`, `sd`, `lower`, `upper`."""
-        table = np.empty((len(self.index), len(self.components) or 1, 4))
+        table = np.empty((len(self.index), prod(self._sizes), 4))
 
         def work(rows: Array) -> None:
             found = describe(np.ascontiguousarray(self.compute(rows).transpose(2, 0, 1)), ci_prob)
             table[rows] = np.stack(list(found.values()), axis=-1)
 
         list(threaded(work, self.blocks()))
-        keys = crossed({"row": self.index.to_flat_index()}, {self.component_name: self.components})
+        axes = ({name: labels} for name, labels in self.axes.items())
+        keys = crossed({"row": self.index.to_flat_index()}, *axes)
         return keys.join(
             pd.DataFrame(table.reshape(-1, 4), columns=["mean", "sd", "lower", "upper"])
         )
@@ -61,7 +85,7 @@ class Prediction:
     @cached_property
     def draws(self) -> xr.DataArray:
         """(chain, draw, row), and a dimension of components if there are several."""
-        shape = (self.count, len(self.index), len(self.components) or 1)
+        shape = (self.count, len(self.index), prod(self._sizes))
         check_size(int(np.prod(shape)), "Use .summary(), or predict fewer rows at a time.")
         values = np.empty(shape)
 
@@ -70,13 +94,10 @@ class Prediction:
 
         list(threaded(work, self.blocks()))
         coords = {"row": self.index.to_flat_index().to_numpy()}
-        if not self.components:
-            return labelled_draws(values[..., 0], self.chains, coords)
-        return labelled_draws(
-            values,
-            self.chains,
-            coords | {self.component_name: np.array(self.components, object)},
-        )
+        coords |= {
+            name: np.array(x, float if name == "time" else object) for name, x in self.axes.items()
+        }
+        return labelled_draws(values.reshape(*shape[:2], *self._sizes), self.chains, coords)
 
     def sum_parts(self, groups: Mapping[str, Sequence[str]]) -> "Prediction":
         """Add parts together: `{"sleep": ["TST", "WAKE"]}`."""
@@ -93,7 +114,8 @@ class Prediction:
     def __repr__(self) -> str:
         count = len(self.index)
         means = self.compute(np.arange(min(count, _SHOWN_ROWS))).mean(1).T
-        table = pd.DataFrame(means, self.index[:_SHOWN_ROWS], list(self.components or ["mean"]))
+        names = [", ".join(map(label, own)) or "mean" for own in product(*self.axes.values())]
+        table = pd.DataFrame(means, self.index[:_SHOWN_ROWS], names)
         return (
             f"{self.quantity} for {count:,} rows; .summary() has "
             f"intervals\n{table.to_string(float_format='{:.4g}'.format)}"
@@ -117,6 +139,7 @@ def predict(
     random_seed: Seed,
     surface: Surface | None = None,
     with_neighbours: bool = True,
+    time: ArrayLike | None = None,
 ) -> Prediction:
     """See `Fit.predict`. `surface` stands in for the posterior's."""
     check_choice("kind", kind, ("expected", "linear", "predictive"))
@@ -125,18 +148,40 @@ def predict(
     if m.outcomes[1:]:
         return _together(
             m,
-            [predict(own, newdata, kind, group_effects, seed) for own in m.outcomes],
+            [predict(own, newdata, kind, group_effects, seed, time=time) for own in m.outcomes],
             newdata is None,
+        )
+    if newdata is None and surface is None and m.each_imputation:
+        fits = enumerate(m.each_imputation)
+        return _pooled(
+            [predict(own, None, kind, group_effects, seed + k, time=time) for k, own in fits]
         )
     model = surface or surface_of(m)
     family = model.family
     response = model.response
     is_random = kind == "predictive"
     counts = response.trials if is_random else None
-    also = {name.text for name in counts.names()} if counts else set()
+    needed = filter(None, [counts, response.entry if kind != "linear" else None])
+    also = {name.text for node in needed for name in node.names()}
+    times = checked_times(model, time)
+    if times and kind != "expected":
+        raise Error("time= gives an expected risk. Leave out kind=, or time=.")
     frame = None if newdata is None else typed_rows(m, model, newdata, also)
+    if times and frame is None and response.person:
+        frame = of_people(model).data
+    if kind != "linear":
+        check_reach(model, m.data if frame is None else frame, times)
     evaluator = evaluator_for(m, model, frame, seed, group_effects == "fitted", with_neighbours)
-    measure = measure_of(model, "link" if kind == "linear" else "response")
+    measure = (
+        risk(model, times)
+        if times
+        else measure_of(model, "link" if kind == "linear" else "response")
+    )
+    rivals = [
+        evaluator_for(own, other, frame, seed, group_effects == "fitted")
+        for own, other in zip(m.rivals, model.rivals, strict=True)
+        if measure.rivals
+    ]
     columns = columns_of(m.data if frame is None else frame)
     trials = np.broadcast_to(numeric(counts, columns), evaluator.size) if counts else None
     if (
@@ -147,11 +192,19 @@ def predict(
         raise Error("A lagged outcome is centred on its cluster's mean. Predict new ids instead.")
     own_stream = [m.model.design.equations.index(m.equation)] if m.equation.name else []
 
+    def taken(rows: Array) -> Columns:
+        return {name: values[rows] for name, values in columns.items()}
+
     def expected(rows: Array) -> Array:
         etas, parameters = evaluator.arguments(rows)
+        etas += [eta for rival in rivals for eta in rival.arguments(rows)[0]]
+        own = measure.on(taken(rows)) if measure.for_rows else measure
         if group_effects == "integrate":
-            return integrated(model, measure, etas, evaluator.taken(rows))
-        return etas[0] if measure.is_linear else family.expected(model.values(etas, parameters))
+            matrices = [x for each in (evaluator, *rivals) for x in each.taken(rows)]
+            return integrated(model, own, etas, matrices)
+        if measure.is_linear or measure.for_rows:
+            return own.compute(etas)
+        return family.expected(model.values(etas, parameters))
 
     def predictive(rows: Array) -> Array:
         rng = np.random.default_rng([seed, int(rows[0]), *own_stream])
@@ -160,14 +213,15 @@ def predict(
             etas = evaluator.with_fresh_groups(etas, rows, rng)
         p = model.values(etas, parameters)
         p.trials = None if trials is None else trials[rows]
+        p.entry = entries(response, taken(rows)) if response.entry else None
         return family.draw(rng, p)
 
-    components = measure.components
+    components = () if times else measure.components
     if is_random and family.outcome in ("ordinal", "nominal"):
         components = ()  # The draws are positions among the categories.
     name = "part" if response.composition and kind != "linear" else "outcome"
     quantity = {"linear": "Linear predictor", "predictive": f"New {outcome_name(model)}"}.get(
-        kind, expected_name(model)
+        kind, risk_name(model) if times else expected_name(model)
     )
     return Prediction(
         predictive if is_random else expected,
@@ -178,13 +232,31 @@ def predict(
         components,
         name,
         quantity[0].upper() + quantity[1:],
+        times,
+    )
+
+
+def _pooled(predictions: list[Prediction]) -> Prediction:
+    """Each imputation's rows with its own draws."""
+    return replace(
+        predictions[0],
+        compute=lambda rows: np.concatenate([own.compute(rows) for own in predictions], axis=1),
+        blocks=lambda: (
+            rows
+            for block in predictions[0].blocks()
+            for rows in np.array_split(block, min(len(block), len(predictions)))
+        ),
+        chains=sum(own.chains for own in predictions),
+        count=sum(own.count for own in predictions),
     )
 
 
 def _together(m: Fit, predictions: list[Prediction], is_fitted: bool) -> Prediction:
     """The outcomes as components. Each is NaN in the fitted rows that its equation lacks."""
-    index = m.data.index if is_fitted else predictions[0].index
     first = predictions[0]
+    is_fitted = is_fitted and not m.design.is_competing
+    index = m.data.index if is_fitted else first.index
+    each = len(first.times) or 1
     members = [
         own.has_rows[m.has_rows] if is_fitted else np.ones(len(index), bool) for own in m.outcomes
     ]
@@ -194,7 +266,7 @@ def _together(m: Fit, predictions: list[Prediction], is_fitted: bool) -> Predict
     ]
 
     def compute(rows: Array) -> Array:
-        pieces = [np.full((len(own), first.count, len(rows)), np.nan) for own in labels]
+        pieces = [np.full((each * len(own), first.count, len(rows)), np.nan) for own in labels]
         for piece, own, has, at in zip(pieces, predictions, members, positions, strict=True):
             if has[rows].any():
                 piece[..., has[rows]] = own.compute(at[rows[has[rows]]])
@@ -211,7 +283,9 @@ def _together(m: Fit, predictions: list[Prediction], is_fitted: bool) -> Predict
         index=index,
         components=components,
         component_name="outcome",
-        quantity="Each outcome",
+        quantity=common_quantity([own.quantity for own in predictions], m)
+        if m.design.is_competing
+        else "Each outcome",
     )
 
 
@@ -228,6 +302,18 @@ def outcome_labels(m: Fit, components: Sequence[str]) -> list[str]:
     )
 
 
+def common_quantity(quantities: Sequence[str], m: Fit) -> str:
+    """What to call results that were each of one of its outcomes."""
+    if len(set(quantities)) == 1:
+        return quantities[0]
+    if m.design.is_competing:
+        before, _, after = quantities[0].rpartition(f" {m.design.equations[0].name}")
+        return f"{before} each cause{after}"
+    kind = " ".join(quantities[0].split()[:2])
+    endings = (" (SDs)", " per unit of pivot coordinate")
+    return f"{kind} each outcome{next(filter(quantities[0].endswith, endings), '')}"
+
+
 def outcome_name(surface: Surface) -> str:
     """What to call the outcome in a sentence."""
     if surface.response.composition:
@@ -240,6 +326,10 @@ def expected_name(surface: Surface) -> str:
     kind = surface.family.mean_name
     name = outcome_name(surface)
     categories = surface.response.categories
+    if surface.rivals:
+        return f"time lost to {surface.response.cause}"
+    if surface.is_cohort:
+        return f"restricted mean of {name}"
     if surface.response.composition:
         return f"{kind} {name}".strip()
     if surface.family.outcome == "binary" and categories:

@@ -1,7 +1,7 @@
 """What prediction needs from a fitted model, whoever fitted it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import pandas as pd
@@ -12,7 +12,7 @@ from multilevelcoda_pymc.columns.response import Response, read_weights
 from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.errors import Error
-from multilevelcoda_pymc.families.family import Family, Given
+from multilevelcoda_pymc.families.family import TILT, Family, Given
 from multilevelcoda_pymc.families.links import Link
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.model.design import Design
@@ -65,6 +65,15 @@ class Surface:
     chains: int
     stepped: frozenset[str] = frozenset()  # numbers that references treat like factors
     draws: Draws | None = None  # if it is of a `Fit`
+    rivals: tuple["Surface", ...] = ()  # of the competing causes
+    rows_are_people: bool = False  # who then count once each, whatever cluster they are in
+    imputations: Callable[[], list["Surface"]] = list  # each with its own rows and draws
+
+    @property
+    def is_cohort(self) -> bool:
+        """Whether what a row can expect takes more than its family's plain mean."""
+        is_tilted = any(own.parameter == TILT for own in self.predictors)
+        return bool(self.response.entry or self.rivals or is_tilted)
 
     @property
     def count(self) -> int:
@@ -99,10 +108,21 @@ def surface_of(m: Fit | Surface, draws: Draws | None = None) -> Surface:
     """The surface of a fit's posterior, or of other draws of its parameters."""
     if isinstance(m, Surface):
         return m
-    draws = draws or checked_fit(m).arrays()
+    own = _alone(m, draws or checked_fit(m).arrays())
+    assert own.draws is not None
+    posterior = own.draws.dataset
+    return replace(
+        own,
+        rivals=tuple(_alone(rival, Draws(rival.equation, posterior)) for rival in m.rivals),
+        imputations=list if draws else lambda: list(map(surface_of, m.each_imputation)),
+    )
+
+
+def _alone(m: Fit, draws: Draws) -> Surface:
     design = m.design
     equation = m.equation
     series = equation.term(LatentSeries)
+    entry = equation.response.entry
     predictors = [
         PredictorDraws(
             predictor.parameter,
@@ -121,7 +141,7 @@ def surface_of(m: Fit | Surface, draws: Draws | None = None) -> Surface:
         m.reference_rows,
         design.compositions,
         tuple(shares.values()),
-        design.variables,
+        design.variables | {x.text for x in (entry.names() if entry else ())},
         design.factor_variables | {v for v in design.variables if m.data[v].dtype == "category"},
         equation.response,
         equation.family,

@@ -139,7 +139,12 @@ def _spec(value: object, slot: Slot) -> PriorSpec:
 
 def _checked(spec: PriorSpec, slot: Slot) -> PriorSpec:
     refusal = f"{spec} cannot be the prior for {slot.name}:"
-    if slot.domain in ("correlation", "simplex"):
+    if slot.domain == "curve" and spec.name != "Dirichlet":
+        if spec.name != "Normal" or spec.args.get("mu", 0) != 0:
+            raise Error(
+                f"{refusal} use Prior('Normal', mu=0, sigma=…), or Prior('Dirichlet', a=…)."
+            )
+    elif slot.domain in ("correlation", "simplex", "curve"):
         names, key = (_LKJ, "eta") if slot.domain == "correlation" else (("Dirichlet",), "a")
         if spec.name not in names or not 0 < spec.args.get(key, 0) < np.inf:
             raise Error(f"{refusal} use Prior({names[0]!r}, {key}=<a positive number>).")

@@ -87,7 +87,7 @@ class Slot:
 
     name: str
     aliases: tuple[str, ...]
-    domain: str  # real, positive, unit, signed, ordered, simplex or correlation
+    domain: str  # real, positive, unit, signed, ordered, simplex, curve or correlation
     default: PriorLike
     typical: float = 0.0  # a starting value
     scale: float = 1.0  # how far from it a real value might plausibly lie

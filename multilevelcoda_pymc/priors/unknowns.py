@@ -30,6 +30,10 @@ class Unknown:
     labels: tuple[str, ...]  # of the reported values; none for a scalar
     slots: tuple[Slot, ...]
 
+    def under(self, priors: Priors) -> "Unknown":
+        """The form that these priors are on."""
+        return self
+
     def specs(self, priors: Priors) -> list[PriorSpec]:
         """The prior of each value of the vector."""
         return [priors[slot.name] for slot in self.slots]

@@ -6,11 +6,13 @@ from importlib.metadata import version
 from multilevelcoda_pymc.backends.protocol import ATTACHED
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.model.equation import Equation
 from multilevelcoda_pymc.model.latent_learning import latent_compositions
 from multilevelcoda_pymc.prediction.grids import used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.terms.first_rows import FirstRows
 from multilevelcoda_pymc.terms.series import Autoregression
+from multilevelcoda_pymc.terms.tilts import Strata, TimeVarying
 
 _COMPOSITIONS = (
     "Le, Dumuid, Stanford and Wiley (2025). Bayesian multilevel compositional data analysis with "
@@ -84,7 +86,7 @@ def _model(m: Fit, surfaces: Sequence[Surface]) -> Iterator[str]:
     family = "; ".join(
         own.family.description
         or f"{own.family.name.replace('_', ' ')} family, {own.link.name} link"
-        for own in surfaces
+        for own in (surfaces[:1] if m.design.is_competing else surfaces)
     )
     subset = f" with {spec.subset}" if spec.subset else ""
     yield (
@@ -92,6 +94,7 @@ def _model(m: Fit, surfaces: Sequence[Surface]) -> Iterator[str]:
         "with the priors listed above."
     )
     yield from _sequences(m)
+    yield from dict.fromkeys(text for own in m.design.equations for text in _follow_up(own))
     if surface.response.weights:
         kind = "frequency" if surface.response.frequency_weights else "survey"
         yield f"Rows had the {kind} weights {surface.response.weights}."
@@ -112,6 +115,19 @@ def _model(m: Fit, surfaces: Sequence[Surface]) -> Iterator[str]:
             f"The draws were then mapped to the sandwich covariance of the design ({survey}), and "
             "widened as a t distribution."
         )
+
+
+def _follow_up(equation: Equation) -> Iterator[str]:
+    response = equation.response
+    if response.entry:
+        yield f"Each row was at risk from {response.entry} to {response.values[0]}."
+    if response.cause and equation.name == response.cause:
+        yield f"Each cause in {response.event} had its own hazard, for which the others censored."
+    for term in equation.tilt.terms[1:] if equation.tilt else ():
+        if isinstance(term, Strata):
+            yield f"Each level of {term.name} had its own baseline hazard."
+        elif isinstance(term, TimeVarying):
+            yield f"The coefficients of {term.name} changed smoothly with time."
 
 
 def _sequences(m: Fit) -> Iterator[str]:

@@ -15,7 +15,7 @@ from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.files import write_file
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
-from multilevelcoda_pymc.reporting import results, sections
+from multilevelcoda_pymc.reporting import results, sections, survival
 from multilevelcoda_pymc.reporting.methods import methods
 from multilevelcoda_pymc.reporting.sections import Item
 from multilevelcoda_pymc.simplex.operations import checked_finite
@@ -29,6 +29,7 @@ def report(
     delta: float | None = None,
     *,
     exposure: str | Mapping[str, float] | None = None,
+    time: float | None = None,
     labels: Mapping[str, str] | None = None,
     title: str | None = None,
     notes: Sequence[str] = (),
@@ -38,13 +39,17 @@ def report(
     It holds no participant's rows or id. `delta` is the amount moved in the substitution tables,
     by default about 10 minutes' share of a day. `labels` renames parts and the outcome, and
     `notes` are added to the description of the sample. For a joint model, `exposure` adds its
-    `mediation`.
+    `mediation`. For times to an event, `time` is how long after entry risks are given.
     """
     fits = checked_fit(m).outcomes
     labels = dict(labels or {})
     if delta is not None and (checked_finite(delta, "delta").ndim or delta <= 0):
         raise Error("delta must be one amount above zero, such as 10.")
+    if time is not None and (checked_finite(time, "time").ndim or time <= 0):
+        raise Error("time must be one length of follow-up above zero, such as 10.")
     surfaces = [surface_of(own) for own in fits]
+    if time and not any(map(survival.is_survival, surfaces)):
+        raise Error("time= is for times to an event, in the cox or weibull family. Drop it.")
     content: dict[str, Iterable[Item]] = {
         "Sample": [*notes, *sections.sample(m, surfaces)],
         "Model and priors": sections.model(m),
@@ -53,7 +58,7 @@ def report(
     }
     analyses = []
     for own, surface in zip(fits, surfaces, strict=True):
-        found, described = _results(own, surface, delta, labels)
+        found, described = _results(own, surface, delta, time, labels)
         whose = f": {_subject(surface, labels)}" if fits[1:] else ""
         content |= {f"{heading}{whose}": items for heading, items in found.items()}
         analyses += (
@@ -79,7 +84,7 @@ def report(
 
 
 def _results(
-    m: Fit, surface: Surface, delta: float | None, labels: dict[str, str]
+    m: Fit, surface: Surface, delta: float | None, time: float | None, labels: dict[str, str]
 ) -> tuple[dict[str, Iterable[Item]], list[str]]:
     """One outcome's sections, and how they were computed."""
     # A composition's effect on its own next day is among the coefficients.
@@ -90,24 +95,33 @@ def _results(
         if not (outcome and x.recipe and x.recipe.is_shift_of(outcome))
     ]
     sets = results.adjusted_sets(m, surface, bool(movables))
+    moves = [(parts, delta or float(f"{parts.total / 144:.1g}")) for parts in movables]
     means = "Hazard ratios" if surface.family.has_baseline else "Adjusted means"
     found: dict[str, Iterable[Item]] = {
         means: results.adjusted_means(surface, sets, labels),
         "Pivot coordinates": results.pivots(m, movables, labels),
         "Substitution": (
             item
-            for parts in movables
-            for item in results.substitutions(
-                surface, parts, delta or float(f"{parts.total / 144:.1g}"), labels
-            )
+            for parts, amount in moves
+            for item in results.substitutions(surface, parts, amount, labels)
         ),
     }
-    return found, results.described(surface, bool(sets), bool(movables))
+    described = results.described(surface, bool(sets), bool(movables))
+    if survival.is_survival(surface):
+        time = time or survival.default_time(m)
+        found["Absolute risk"] = survival.risks(m, surface, moves, time, labels)
+        found["Proportional hazards"] = survival.hazard_checks(m, surface, labels)
+        described.append(survival.described(surface, time))
+    return found, described
 
 
 def _subject(surface: Surface, labels: dict[str, str]) -> str:
     response = surface.response
-    name = "the composition" if response.composition else str(response.event or response.name)
+    name = (
+        "the composition"
+        if response.composition
+        else str(response.cause or response.event or response.name)
+    )
     return f"time to {labels.get(name, name)}" if response.event else labels.get(name, name)
 
 

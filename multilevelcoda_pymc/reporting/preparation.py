@@ -7,15 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.selection import Selection
 from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.frames import refuse_rows
-from multilevelcoda_pymc.data.impute import impute
 from multilevelcoda_pymc.data.parts import read_parts
 from multilevelcoda_pymc.data.totals import closure_advice, shared_total
 from multilevelcoda_pymc.errors import DataError, DataWarning, check_choice, warn
+from multilevelcoda_pymc.formula.algebra import expand
 from multilevelcoda_pymc.formula.syntax import MisplacedError, lagged_name, parse, parse_expression
+from multilevelcoda_pymc.imputation.impute import impute
+from multilevelcoda_pymc.imputation.outcomes import model_columns
 from multilevelcoda_pymc.io.reading import Request, read_table
 from multilevelcoda_pymc.model.specification import chosen_kinds
 
@@ -32,6 +35,8 @@ class Closure:
     detection_limit: float | None
     rounded: bool
     center: str
+    imputations: int | None
+    seed: int
 
 
 def prepared(
@@ -44,8 +49,8 @@ def prepared(
     selection: Selection,
     closure: Closure,
     reading: dict[str, str | None],
-) -> Composition:
-    """Read the columns that the model needs, deal with zeros and gaps, and add the coordinates."""
+) -> list[Composition]:
+    """Read the columns that the model needs, and add the coordinates to each imputation."""
     check_choice("--decimal", reading["decimal"] or ".", (".", ","))
     outcomes, named = _names(formula, families, selection)
     named += filter(None, [time])
@@ -60,19 +65,46 @@ def prepared(
     total = closure.total if closure.total is not None else shared_total(values)
     if total is None:
         raise DataError(f"The rows' parts do not add up to one total. {closure_advice(values)}")
-    filled = _filled(frame, parts, closure)
-    if design:  # Rows that were left out still count towards the design's units.
-        filled = frame.assign(**filled[parts].reindex(frame.index))
-    return complr(
-        filled,
-        parts,
-        ids,
-        total,
-        center=closure.center,
-        time=time,
-        missing="keep",
-        rescale=closure.rescale,
-    )
+    usable = frame[_usable(frame, parts, closure)]
+    if closure.imputations:
+        # Without --id, the imputation takes its clusters from the formula.
+        groups = tuple(ids) or next(
+            (bar.ids for _, right in parse(formula) for bar in expand(right).bars), ()
+        )
+        targets, covariates = model_columns(formula, frame, [*parts, *groups])
+        filled = impute(
+            usable,
+            parts,
+            closure.detection_limit,
+            rounded=closure.rounded,
+            covariates=covariates,
+            outcomes=targets,
+            idvar=groups,
+            weights=selection.weights,
+            strata=next(iter(selection.strata), None),
+            psu=next(iter(selection.psu), None),
+            imputations=closure.imputations,
+            random_seed=closure.seed,
+        )
+    elif closure.imputation == "none":
+        filled = [usable]
+    else:
+        filled = [impute(usable, parts, closure.detection_limit, rounded=closure.rounded)]
+    # Rows that were left out still count towards the design's units.
+    whole = [_among(frame, own, parts) if design else own for own in filled]
+    return [
+        complr(
+            own,
+            parts,
+            ids,
+            total,
+            center=closure.center,
+            time=time,
+            missing="keep",
+            rescale=closure.rescale,
+        )
+        for own in whole
+    ]
 
 
 def _names(formula: str, families: list[str], selection: Selection) -> tuple[list[str], list[str]]:
@@ -92,7 +124,15 @@ def _names(formula: str, families: list[str], selection: Selection) -> tuple[lis
     return outcomes, [*outcomes, *named, *filter(None, [selection.weights])]
 
 
-def _filled(frame: pd.DataFrame, parts: list[str], closure: Closure) -> pd.DataFrame:
+def _among(frame: pd.DataFrame, filled: pd.DataFrame, parts: list[str]) -> pd.DataFrame:
+    """All the frame's rows, of which only the filled ones have parts."""
+    others = frame.drop(index=filled.index).assign(**dict.fromkeys(parts, np.nan))
+    whole = pd.concat([filled, others]).loc[frame.index]
+    whole.attrs = filled.attrs
+    return whole
+
+
+def _usable(frame: pd.DataFrame, parts: list[str], closure: Closure) -> Array:
     values = read_parts(frame, parts)
     if closure.imputation == "none":
         if not (values > 0).all():
@@ -100,7 +140,7 @@ def _filled(frame: pd.DataFrame, parts: list[str], closure: Closure) -> pd.DataF
                 f"{(~(values > 0).all(1)).sum():,} rows have a zero or missing part. Pass "
                 "--impute zeros, or --impute all."
             )
-        return frame
+        return np.ones(len(frame), bool)
     fills_gaps = closure.imputation == "all"
     usable = (values > 0).any(1) & ((values >= 0).all(1) | fills_gaps)
     if not usable.all():
@@ -109,4 +149,4 @@ def _filled(frame: pd.DataFrame, parts: list[str], closure: Closure) -> pd.DataF
             f"{'no' if fills_gaps else 'missing or only zero'} parts.",
             DataWarning,
         )
-    return impute(frame[usable], parts, closure.detection_limit, rounded=closure.rounded)
+    return usable

@@ -13,17 +13,19 @@ from multilevelcoda_pymc.effects.marginal_means import marginal_means
 from multilevelcoda_pymc.effects.mediation import mediation
 from multilevelcoda_pymc.effects.movable import Movable
 from multilevelcoda_pymc.effects.pivots import pivot_coord
-from multilevelcoda_pymc.effects.substitution import substitution
+from multilevelcoda_pymc.effects.substitution import Substitution, substitution
 from multilevelcoda_pymc.errors import Error, FeasibilityWarning, silenced
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.plots.style import MAX_PANELS
 from multilevelcoda_pymc.prediction.differences import Comparable
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.grids import covariates
+from multilevelcoda_pymc.prediction.hazards import has_hazard_ratios
 from multilevelcoda_pymc.prediction.interval_text import UNSUPPORTED, UNSUPPORTED_NOTE
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.reporting.sections import Items, Labels, id_columns
 from multilevelcoda_pymc.terms.first_rows import FirstRows
+from multilevelcoda_pymc.terms.tilts import Stratum
 
 _MOST_PLOTTED_PARTS = 8
 _MOST_LEVELS = 12
@@ -43,6 +45,9 @@ def adjusted_sets(m: Fit, surface: Surface, has_moves: bool) -> list[tuple[str, 
     ]
     terms = [term.variables for p in m.design.predictors for term in p.products]
     names = [name for name in names if any(name in own for own in terms)]  # Not offsets.
+    strata = (f for p in m.equation.main.products for f in p.factors if isinstance(f, Stratum))
+    stratifying = {name.text for factor in strata for name in factor.inputs[0].names()}
+    names = [name for name in names if name not in stratifying]
     ids = cluster_ids(m.data, surface.idvars, surface.groupings)
 
     def is_fixed_per_cluster(name: str) -> bool:
@@ -100,6 +105,16 @@ def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels
             composition=parts.name or "ilr",
             contrast=contrast,
         )
+    yield from move_table(result, parts, delta, labels)
+    if (
+        is_plotted
+        and len(result.keys.drop(columns=["from_part", "to_part", "delta"]).drop_duplicates())
+        <= MAX_PANELS
+    ):
+        yield from (result.plot(part, labels=labels) for part in parts.parts)
+
+
+def move_table(result: Substitution, parts: Movable, delta: float, labels: Labels) -> Items:
     yield from _which(parts)
     table = result.table(delta, labels=labels)
     caption = (
@@ -110,8 +125,6 @@ def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels
         caption += f" {UNSUPPORTED}: {UNSUPPORTED_NOTE}."
     yield caption
     yield table
-    if is_plotted and len(table) // len(parts.parts) <= MAX_PANELS:
-        yield from (result.plot(part, labels=labels) for part in parts.parts)
 
 
 def mediated(m: Fit, exposure: str | Mapping[str, float], labels: Labels) -> Items:
@@ -162,8 +175,7 @@ def _which(parts: Movable) -> Items:
 
 def _has_hazards(surface: Surface) -> bool:
     response = surface.response
-    is_survival = bool(response.event or response.status or surface.family.has_baseline)
-    return bool(surface.family.log_hazard) and len(surface.predictors) == 1 and is_survival
+    return has_hazard_ratios(surface) and (response.is_censored or surface.family.has_baseline)
 
 
 def _contrasts(

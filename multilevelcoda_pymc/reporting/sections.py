@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from msgspec.structs import replace
 
+from multilevelcoda_pymc.columns.follow_up import people
 from multilevelcoda_pymc.data import describe
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import clusters
@@ -52,7 +53,10 @@ def sample(m: Fit, surfaces: Sequence[Surface]) -> Items:
     if m.design.survey:
         yield f"The survey's design has {m.design.survey}."
     if m.imputations > 1:
-        yield f"Results pool {m.imputations} imputations, and the figures below combine them."
+        yield (
+            f"Results pool {m.imputations} imputations, and the figures below combine them. Up to "
+            f"{m.summary()['fmi'].max():.0%} of a parameter's information was missing (fmi)."
+        )
     described = set()
     for own, surface in zip(m.outcomes, surfaces, strict=True):
         for whole in (
@@ -71,14 +75,18 @@ def sample(m: Fit, surfaces: Sequence[Surface]) -> Items:
 def _counts(m: Fit) -> Items:
     outcome = m.encoded.outcome
     response = m.equation.response
-    if m.equation.name:
+    if m.equation.name and not m.rivals:
         yield f"{len(m.data):,} of them inform the equation of {m.equation.name}."
     if response.frequency_weights:
         yield f"They stand for {outcome.weights.sum():,.0f} observations."
     if response.event:
         counts = outcome.weights if response.frequency_weights else 1
         events = np.sum((outcome.censoring == 0) * counts)
-        yield f"{events:,.0f} events were seen, in follow-up of up to {outcome.y.max():.4g}."
+        first, lengths = people(response, outcome, m.data)
+        longest = lengths.max()
+        whose = f" of {response.cause}" if response.cause else ""
+        among = f" among {len(first):,} people" if response.person else ""
+        yield f"{events:,.0f} events{whose} were seen{among}, in follow-up of up to {longest:.4g}."
 
 
 def _descriptions(
@@ -166,7 +174,7 @@ def coefficients(m: Fit) -> Items:
         if equation.family.has_baseline:
             yield (
                 f"Slopes{whose} are log hazard ratios. Intercept and baseline describe the "
-                "baseline hazard."
+                "baseline hazard, and any strata coefficients its average level in each stratum."
             )
         elif equation.link.name != "identity":
             yield f"Coefficients{whose} are on the {equation.link.name} scale."

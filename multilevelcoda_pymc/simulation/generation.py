@@ -16,6 +16,7 @@ from multilevelcoda_pymc.model.causes import between_columns, causal_order, caus
 from multilevelcoda_pymc.model.equation import Equation
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.prediction.predict import predict
+from multilevelcoda_pymc.simulation.follow_up import observed
 from multilevelcoda_pymc.terms.series import Autoregression
 
 SEEN = "(seen)"  # the column that marks the rows that the study will have
@@ -53,12 +54,17 @@ def generated(
     lagging = [own.name for own in design.equations if gates.keys() & own.variables]
     daily = descendants(causes(design), lagging)
     order = causal_order(design)
+    # The first of some competing causes draws for them all.
+    order = [
+        e
+        for k, e in enumerate(order)
+        if not any(e is x for a in order[:k] for x in design.rivals(a))
+    ]
+    given = frame
     for equation in (own for own in order if own.name in daily):
         means = between_columns(equation.response, design.compositions, ["ID"])
-        if observed := sorted(means & design.variables - design.latent_columns):
-            raise Error(
-                f"{listing(observed)} would hold days that it also helps to cause. Remove it."
-            )
+        if held := sorted(means & design.variables - design.latent_columns):
+            raise Error(f"{listing(held)} would hold days that it also helps to cause. Remove it.")
     days = [(e, None) for e in order if e.name not in daily]
     days += [(e, day) for day in np.unique(frame["Time"]) for e in order if e.name in daily]
     # A series of residuals must be the same one on every day.
@@ -68,9 +74,14 @@ def generated(
     frame = frame.copy()
     for equation, day in days:
         own = next(fit for fit in true.outcomes if fit.equation.name == equation.name)
-        drawn = pd.DataFrame(
-            _outcomes(own, follow_up, seeds.get(equation.name, rng)), own.data.index
-        )
+        seed = seeds.get(equation.name, rng)
+        if follow_up is not None and equation.response.is_censored:
+            times = np.vstack([_drawn(cause, seed) for cause in (own, *own.rivals)])
+            columns, takes_place = observed(own, times, given, follow_up)
+            frame.loc[own.data.index[~takes_place], SEEN] = False
+        else:
+            columns = _outcomes(own, _drawn(own, seed))
+        drawn = pd.DataFrame(columns, own.data.index)
         for name, values in drawn.items():
             if name in frame and day is not None:
                 frame[name] = frame[name].mask(
@@ -83,14 +94,16 @@ def generated(
     return true, frame
 
 
-def _outcomes(
-    true: Fit, follow_up: float | None, seed: int | np.random.Generator
-) -> dict[str, object]:
-    """New values of the columns on the left-hand side."""
+def _drawn(true: Fit, seed: int | np.random.Generator) -> Array:
+    """New outcomes: (components, rows)."""
+    draws = predict(true, None, "predictive", "fitted", seed, with_neighbours=False).draws
+    return np.atleast_3d(draws.to_numpy()[0])[0].T
+
+
+def _outcomes(true: Fit, values: Array) -> dict[str, object]:
+    """As the columns on the left-hand side."""
     response = true.equation.response
     family = true.equation.family
-    draws = predict(true, None, "predictive", "fitted", seed, with_neighbours=False).draws
-    values = np.atleast_3d(draws.to_numpy()[0])[0].T
     names = [node.text for node in response.values]
     if response.categories:
         is_ordered = family.outcome == "ordinal"
@@ -98,12 +111,6 @@ def _outcomes(
             names[0]: pd.Categorical.from_codes(
                 values[0].astype(int), response.categories, is_ordered
             )
-        }
-    if (marker := response.event or response.status) and follow_up is not None:
-        seen = values[0] <= follow_up
-        return {
-            names[0]: np.minimum(values[0], follow_up),
-            marker.text: seen.astype(int) if response.event else np.where(seen, "none", "right"),
         }
     return dict(zip(names, values.astype(int) if family.is_discrete else values, strict=True))
 

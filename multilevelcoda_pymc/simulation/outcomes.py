@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.backends.protocol import Settings
 from multilevelcoda_pymc.columns.response import Response
 from multilevelcoda_pymc.data.composition import Composition
@@ -32,12 +33,19 @@ from multilevelcoda_pymc.model.specification import Families, Links, chosen_kind
 from multilevelcoda_pymc.model.variables import posterior_dataset
 from multilevelcoda_pymc.priors.choice import DOMAINS
 from multilevelcoda_pymc.priors.correlations import correlations
+from multilevelcoda_pymc.priors.shapes import Curve
 from multilevelcoda_pymc.priors.specs import SLOPE_SCALE
 from multilevelcoda_pymc.priors.unknowns import Simplex
 from multilevelcoda_pymc.simplex.operations import checked_finite
+from multilevelcoda_pymc.simulation.follow_up import (
+    named_causes,
+    set_hazard_level,
+    time_placeholders,
+)
 from multilevelcoda_pymc.simulation.generation import with_levels
 from multilevelcoda_pymc.terms.first_rows import RATIO, SLOPES, FirstRows
 from multilevelcoda_pymc.terms.linked import Linked
+from multilevelcoda_pymc.terms.tilts import BENDS, Strata, TimeVarying
 
 type Truth = Mapping[str, ArrayLike]
 
@@ -56,7 +64,7 @@ def true_model(
     kinds = chosen_kinds(family, link, truth)
     frame = comp.data
     for k, own in enumerate(written_equations(formula_text(formula), kinds, comp.coordinates)):
-        columns = _placeholders(own.response, own.family, k, categories, follow_up, frame)
+        columns = _placeholders(own.response, own.family, k, categories, follow_up, frame, truth)
         frame = with_levels(frame.assign(**columns), own.outcomes.intersection(columns))
     families, links = [own for own, _ in kinds], [own.name for _, own in kinds]
     with silenced(DataWarning):  # The days before a study begins may lack their lags.
@@ -75,6 +83,14 @@ def true_model(
         _draw_effects(model, posterior, rng)
     except np.linalg.LinAlgError:
         raise Error("The true correlations contradict each other. Make them smaller.") from None
+    if BENDS in posterior:
+        posterior[BENDS] = xr.zeros_like(posterior[BENDS])
+    if follow_up:
+        set_hazard_level(_as_fit(model, posterior), posterior, follow_up)
+    return _as_fit(model, posterior)
+
+
+def _as_fit(model: Model, posterior: xr.Dataset) -> Fit:
     return Fit(model, xr.DataTree.from_dict({"posterior": posterior}), Settings(1, None, 1, 0))
 
 
@@ -126,11 +142,12 @@ def _placeholders(
     categories: Sequence[object] | None,
     follow_up: float | None,
     frame: pd.DataFrame,
+    truth: Truth,
 ) -> dict[str, object]:
     """Outcomes that let the formula be bound. Nothing that is simulated depends on them."""
     marker = response.event or response.status
     if response.upper or any(
-        node.kind != "name" for node in (*response.values, *filter(None, [marker]))
+        node.kind != "name" for node in (*response.values, *filter(None, [marker, response.entry]))
     ):
         raise FormulaError("To simulate, the left side must name plain columns, such as 'y ~ …'.")
     if (marker or family.has_baseline) and (follow_up is None or not follow_up > 0):
@@ -154,8 +171,9 @@ def _placeholders(
     elif family.is_discrete:
         columns[name] = rng.permutation(rows) % 2
     elif follow_up:
-        columns[name] = rng.permutation(np.linspace(0, follow_up, rows + 1)[1:])
-    return columns | ({marker.text: 1 if response.event else "none"} if marker else {})
+        causes = named_causes(response, categories, truth)
+        columns |= time_placeholders(response, family, causes, follow_up, frame, rng)
+    return columns
 
 
 def members_of(key: str, posterior: xr.Dataset, model: Model) -> list[str]:
@@ -177,7 +195,7 @@ def _centre_shares(encoded: EncodedEquation, posterior: xr.Dataset) -> None:
     for index, data in enumerate(encoded.predictors):
         linear = data.predictor.linear
         constraint = linear.free.constraint
-        if constraint.shape[0] > constraint.shape[1]:
+        if linear.width > constraint.shape[1]:
             true = Draws(encoded.equation, posterior).coefficients[index][:, 0, : len(constraint)]
             x = data.matrices.x[: len(constraint)].T
             excess = true - true @ constraint @ constraint.T
@@ -205,14 +223,21 @@ def _filled(posterior: xr.Dataset, model: Model, truth: Truth) -> xr.Dataset:
         given |= dict(zip(members, np.broadcast_to(numbers, len(members)).tolist(), strict=True))
     parameters = [(own, p) for own in model.design.equations for p in own.parameters]
     domains = {"sd": "positive", "ar": "signed"} | {p.name: p.domain for _, p in parameters}
-    neutral = {p.name: p.neutral(own.response) for own, p in parameters if p.neutral}
+    neutral: dict[str, Array] = {}
+    for own_equation, p in parameters:
+        if p.neutral:
+            neutral[p.name] = np.append(neutral.get(p.name, []), p.neutral(own_equation.response))
     for variable, unknowns in model.variables.items():
-        if all(isinstance(unknown, Simplex) for unknown in unknowns):
+        if all(isinstance(unknown, Simplex | Curve) for unknown in unknowns):
             domains[variable] = "unit"
             equal = [np.full(len(u.labels), 1 / len(u.labels)) for u in unknowns]
             neutral.setdefault(variable, np.concatenate(equal))
     for variable, own in names.items():
-        default = 0.0 if variable in ("beta", "cor", "rescor") else np.nan
+        default = (
+            0.0
+            if variable in ("beta", "cor", "rescor", Strata.variable, TimeVarying.variable)
+            else np.nan
+        )
         defaults = neutral.get(variable, np.full(len(own), default))
         values = np.array(
             [given.get(name, value) for name, value in zip(own, defaults, strict=True)]
@@ -233,7 +258,7 @@ def _filled(posterior: xr.Dataset, model: Model, truth: Truth) -> xr.Dataset:
             )
         for unknown in model.variables.get(variable, ()):
             own_values = pd.Series(values, own).get([f"{variable}({x})" for x in unknown.labels])
-            if isinstance(unknown, Simplex) and not np.isclose(own_values.sum(), 1):
+            if isinstance(unknown, Simplex | Curve) and not np.isclose(own_values.sum(), 1):
                 raise Error(f"The true values of {unknown.name} must add up to one.")
         posterior[variable] = posterior[variable].copy(
             data=values.reshape(posterior[variable].shape)

@@ -15,8 +15,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.data.complr import complr
-from multilevelcoda_pymc.data.gaps import Limits
-from multilevelcoda_pymc.data.impute import impute
+from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.repeated import center
 from multilevelcoda_pymc.effects.mediation import mediation
 from multilevelcoda_pymc.effects.substitution import substitution
@@ -24,6 +23,11 @@ from multilevelcoda_pymc.errors import Error, silenced
 from multilevelcoda_pymc.families.family import Family, Scale
 from multilevelcoda_pymc.families.fingerprint import fingerprint
 from multilevelcoda_pymc.fitting.fit import fit
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.fitting.imputations import fit_imputations
+from multilevelcoda_pymc.imputation.gaps import Limits
+from multilevelcoda_pymc.imputation.impute import impute
+from multilevelcoda_pymc.imputation.outcomes import model_columns
 from multilevelcoda_pymc.model.binding import with_independent_rows
 
 type Options = Mapping[str, Any]  # a function's keyword arguments, which it checks itself
@@ -48,6 +52,8 @@ class Replication:
     ci_prob: float
     center: str = "arithmetic"
     exposure: str | Mapping[str, float] | None = None
+    time: ArrayLike | None = None
+    imputations: int | None = None
 
     @property
     def key(self) -> str:
@@ -60,6 +66,8 @@ class Replication:
             self.ci_prob,
             self.center,
             self.exposure,
+            self.time,
+            self.imputations,
         )
         text = repr((_software(), list(self.data), _exact(settings)))
         values = pd.util.hash_pandas_object(self.data).to_numpy()
@@ -75,23 +83,10 @@ def replicate(task: Replication, cores: int | None) -> Record:
     }
     with silenced(Warning), np.errstate(all="ignore"):  # Problems are recorded instead.
         try:
-            has_zeros = (task.data[list(task.parts)] == 0).any(axis=None)
-            data = task.data
-            if has_zeros:
-                data = impute(data, task.parts, task.detection_limit, rounded=True)
-            comp = complr(
-                data, task.parts, "ID", task.total, center=task.center, time="Time", rescale=True
-            )
-            centred = re.findall(r"(\w+)_(?:between|within)\b", options["formula"])
-            m = fit(
-                data=center(comp, [name for name in dict.fromkeys(centred) if name in data]),
-                progressbar=False,
-                cores=cores,
-                **options,
-            )
+            m = _fitted(task, options, cores)
             tables = [m.summary(task.ci_prob)]
             if task.delta is not None:
-                moves = substitution(m, task.delta)
+                moves = substitution(m, task.delta, time=task.time)
                 tables.append(moves.summary(task.ci_prob).set_axis(move_names(moves.keys)))
             if task.exposure is not None:
                 paths = mediation(m, task.exposure)
@@ -104,6 +99,46 @@ def replicate(task: Replication, cores: int | None) -> Record:
         for name, row in zip(table.index, table.to_numpy().tolist(), strict=True)
     }
     return Record(task.key, estimates, " ".join(m.problems()))
+
+
+def _fitted(task: Replication, options: Options, cores: int | None) -> Fit:
+    centred = re.findall(r"(\w+)_(?:between|within)\b", options["formula"])
+
+    def composition(data: pd.DataFrame) -> Composition:
+        comp = complr(
+            data,
+            task.parts,
+            "ID",
+            task.total,
+            center=task.center,
+            time="Time",
+            rescale=True,
+            missing="keep",
+        )
+        return center(comp, [name for name in dict.fromkeys(centred) if name in data])
+
+    data = task.data
+    if task.imputations:
+        outcomes, covariates = model_columns(options["formula"], data, [*task.parts, "ID"])
+        frames = impute(
+            data,
+            task.parts,
+            task.detection_limit,
+            rounded=True,
+            covariates=covariates,
+            outcomes=outcomes,
+            idvar="ID",
+            imputations=task.imputations,
+            random_seed=options["random_seed"],
+            progressbar=False,
+        )
+        assert isinstance(frames, list)
+        return fit_imputations(
+            data=list(map(composition, frames)), progressbar=False, executor=1, **options
+        )
+    if (data[list(task.parts)] == 0).any(axis=None):
+        data = impute(data, task.parts, task.detection_limit, rounded=True)
+    return fit(data=composition(data), progressbar=False, cores=cores, **options)
 
 
 def move_names(keys: pd.DataFrame) -> list[str]:

@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from multilevelcoda_pymc.arrays import Array, Seed, generator
 from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.composition import Composition
+from multilevelcoda_pymc.data.frames import column
 from multilevelcoda_pymc.errors import Error, check_count, check_probability, nearest
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.model.binding import Formula, formula_text, written_equations
@@ -73,6 +74,7 @@ def simulate(
     detection_limit: float | Mapping[str, float] = 0.0,
     categories: Sequence[object] | None = None,
     follow_up: float | None = None,
+    missing: Mapping[str, float | Callable[[pd.DataFrame], ArrayLike]] | None = None,
     random_seed: Seed = None,
 ) -> Simulation:
     """Simulate `ID`, `Time`, parts, covariates and, given a formula, its outcome.
@@ -99,11 +101,16 @@ def simulate(
     detection_limit
         Amounts below it are recorded as zero. The outcome depends on the true amounts.
     categories, follow_up
-        The levels of an ordinal or categorical outcome; the time at which a censored one ends.
+        The levels of an ordinal or categorical outcome, or the competing causes; and how long
+        after its entry a censored one ends. An `entry=` that is no covariate makes start-stop rows.
+    missing
+        For each column, the chance that a value is lost: a number, or a function of the complete
+        data. One of `cluster_covariates` is lost for a whole cluster, with its first row's chance.
     """
     rng = generator(random_seed)
     people = population(mean, between, within, pilot)
-    _check_types(truth, cluster_covariates, covariates, categories, follow_up, detection_limit)
+    named = {"truth": truth, "cluster_covariates": cluster_covariates, "covariates": covariates}
+    _check_types(named | {"missing": missing}, categories, follow_up, detection_limit)
     if not isinstance(autocorrelation, numbers.Real) or not -1 < float(autocorrelation) < 1:
         raise Error(f"autocorrelation must lie between -1 and 1, not {autocorrelation!r}.")
     if not isinstance(missing_days, numbers.Real) or missing_days:
@@ -134,6 +141,9 @@ def simulate(
             own = values.index.str.replace(f"{equation.name}~", "", regex=False)
             names = own.str.replace(r"\(\d+\)$", "", regex=True)
             values = values[~names.isin(equation.family.sample_specific)]
+        # Where an effect changes over time, its average depends on when the sample's events are.
+        trends = values[values != 0].index.str.extract(r"^(?:tv|baseline_trend)\((.*)\)$")[0]
+        values = values.drop(trends.dropna())
     elif known:
         raise Error(
             "truth needs a formula to belong to. Pass one, such as 'y ~ bilr + wilr + (1|ID)'."
@@ -151,7 +161,30 @@ def simulate(
                 f"{nearest(part, people.parts)}"
             )
         frame[part] = frame[part].mask(frame[part] < limit, 0.0)
+    frame = _with_gaps(frame, missing or {}, cluster_covariates or {}, rng)
     return Simulation(frame, values.rename("truth"), people.parts, people.total, model)
+
+
+def _with_gaps(
+    frame: pd.DataFrame,
+    missing: Mapping[str, float | Callable[[pd.DataFrame], ArrayLike]],
+    per_cluster: Collection[str],
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    gaps = {}
+    for name, chance in missing.items():
+        chances = checked_finite(
+            chance(frame.copy()) if callable(chance) else chance, f"chances for {name}"
+        )
+        if chances.shape not in ((), (len(frame),)) or chances.min() < 0 or chances.max() > 1:
+            raise Error(
+                f"missing[{name!r}] must be a chance from 0 to 1, or give one for each row."
+            )
+        is_lost = pd.Series(rng.random(len(frame)) < chances)
+        if name in per_cluster:
+            is_lost = is_lost.groupby(frame["ID"]).transform("first")
+        gaps[name] = column(frame, name).mask(is_lost)
+    return frame.assign(**gaps)
 
 
 def _has_lags(formula: Formula) -> bool:
@@ -179,14 +212,11 @@ def _composition(
 
 
 def _check_types(
-    truth: object,
-    cluster_covariates: object,
-    covariates: object,
+    named: Mapping[str, object],
     categories: object,
     follow_up: object,
     detection_limit: object,
 ) -> None:
-    named = {"truth": truth, "cluster_covariates": cluster_covariates, "covariates": covariates}
     for argument, value in named.items():
         keys = value.keys() if hasattr(value, "keys") else [None]
         if value is not None and not all(isinstance(key, str) for key in keys):

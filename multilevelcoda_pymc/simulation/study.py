@@ -69,6 +69,8 @@ def simulation_study(
     replications: int = 200,
     delta: ArrayLike | None = None,
     exposure: str | Mapping[str, float] | None = None,
+    time: ArrayLike | None = None,
+    imputations: int | None = None,
     ci_prob: float = 0.95,
     fit_options: Options | None = None,
     path: str | PathLike[str] | None = None,
@@ -87,6 +89,10 @@ def simulation_study(
         Also assess the grand-mean substitution effects of these amounts.
     exposure
         Also assess its total, direct and indirect effect, as `mediation` gives them.
+    time
+        With `delta`: assess the differences in risk within this long instead, over the people.
+    imputations
+        Impute whatever is missing this many times, and pool the fits. Otherwise such rows are lost.
     fit_options
         Arguments for `fit`, such as priors or draws.
     path
@@ -155,12 +161,14 @@ def simulation_study(
                 ci_prob,
                 settings.get("center", "arithmetic"),
                 exposure,
+                time,
+                imputations,
             )
             key = task.key
             truths[key] = (
                 index,
                 number,
-                pd.concat([made.truth, *_true_effects(made.model, delta, exposure)]),
+                pd.concat([made.truth, *_true_effects(made.model, delta, exposure, time)]),
             )
             if folder and (folder / f"{key}.json").exists():
                 records[key] = _read(folder / f"{key}.json")
@@ -191,12 +199,15 @@ def _check_grid(model: Fit, names: list[str], varied: list[str]) -> None:
 
 
 def _true_effects(
-    model: Fit | None, delta: ArrayLike | None, exposure: str | Mapping[str, float] | None
+    model: Fit | None,
+    delta: ArrayLike | None,
+    exposure: str | Mapping[str, float] | None,
+    time: ArrayLike | None,
 ) -> list[pd.Series]:
     found = []
     with silenced(FeasibilityWarning):  # Impossible moves are left out.
         if model and delta is not None:
-            moves = substitution(model, delta)
+            moves = substitution(model, delta, time=time)
             found.append(pd.Series(moves.values[:, 0], move_names(moves.keys)).dropna())
         if model and exposure is not None:
             paths = mediation(model, exposure)

@@ -78,7 +78,7 @@ class Indicators(SavedFactor, frozen=True, tag="indicators"):
 
     levels: tuple[str, ...]
     coded: tuple[int, ...]
-    calls: ClassVar = ("C", "factor")
+    calls: ClassVar[tuple[str, ...]] = ("C", "factor")
     is_measured: ClassVar = False
 
     @classmethod

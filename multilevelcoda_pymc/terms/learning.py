@@ -6,14 +6,17 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations, product
 from math import prod
 
+import numpy as np
 import pandas as pd
 
+from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.expressions import FUNCTIONS, evaluate, frozen
 from multilevelcoda_pymc.columns.timeline import Timeline
 from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.errors import nearest
 from multilevelcoda_pymc.formula.algebra import Factors, Side, check_term_count
 from multilevelcoda_pymc.formula.syntax import MisplacedError, Node
+from multilevelcoda_pymc.priors.shapes import Shapes
 from multilevelcoda_pymc.terms.factors import Factor, Indicators, Number, Product, Source
 
 _CURVE_OPTIONS = {"poly": ("degree",), "s": ("by", "k"), "bs": ("df", "degree")}
@@ -41,6 +44,8 @@ class Learner:
     # The lags of modelled outcomes, if the equation has its own; and where any is absent.
     outcome_lags: Collection[str] = ()
     first_column: str = ""
+    shapes: Shapes | None = None  # that the hazard can take, while its tilt is learnt
+    events: Array = field(default_factory=lambda: np.zeros(0))  # and each row's weight as an event
     _learnt: dict[str, Factor] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)
 
@@ -101,6 +106,8 @@ class Learner:
                 return kind.learn(node, self.source)
         if node.calls("ar"):
             raise MisplacedError(node.start, "ar must stand alone: y ~ x + ar(time) + (1|ID).")
+        if node.calls("tv"):
+            raise MisplacedError(node.start, "tv goes around a whole term: tv(x), or tv(x:z).")
         if node.kind == "call" and not node.calls(*FUNCTIONS):
             known = [*FUNCTIONS, *(call for kind in self.factor_kinds for call in kind.calls)]
             hint = nearest(node.text, known)

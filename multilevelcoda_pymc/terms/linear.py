@@ -91,6 +91,8 @@ class Linear(Term, frozen=True, tag="linear"):
 
     def centred(self, sample: Sample, own_priors: Collection[str]) -> Self:
         """A slope in `own_priors` is left as written, and such an intercept is at the means."""
+        if not self.products:
+            return self
         is_own = [slot.name in own_priors for slot in self._slots(sample)]
         if self.target.has_thresholds:
             is_own.insert(0, "threshold" in own_priors)

@@ -8,6 +8,7 @@ from multilevelcoda_pymc.terms.offset import Offset
 from multilevelcoda_pymc.terms.series import Autoregression, LatentSeries
 from multilevelcoda_pymc.terms.smooth import Smooth
 from multilevelcoda_pymc.terms.term import Term
+from multilevelcoda_pymc.terms.tilts import Strata, TimeVarying
 
 TERMS: tuple[type[Term], ...] = (
     Linear,
@@ -18,5 +19,7 @@ TERMS: tuple[type[Term], ...] = (
     Offset,
     Autoregression,
     LatentSeries,
+    Strata,
+    TimeVarying,
 )
 FACTORS = tuple(factor for term in TERMS for factor in term.factor_kinds)

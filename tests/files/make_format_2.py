@@ -16,6 +16,8 @@ MODELS = {name: FORMAT_1[name] for name in KEPT} | {
     "survey": ("real ~ wilr + (1|id)", "gaussian", {"weights": "weight", "strata": "site"}),
     "shares": ("real ~ shares(u, v, w) + (shares(u, v, w)|id)", "gaussian", {}),
     "cox": ("censored(time, event=died) ~ wilr", "cox", {}),
+    "cohort": ("censored(later, event=died, entry=time) ~ tv(age) + strata(arm)", "cox", {}),
+    "causes": ("censored(time, event=n, censor=1) ~ tv(age)", "weibull", {}),
     "sgb": ("ilr ~ age + (0|id)", "sgb", {}),
     "monotonic": ("real ~ mo(n) * age", "gaussian", {}),
     "series": ("real ~ ar(age) + (1|id)", "gaussian", {}),

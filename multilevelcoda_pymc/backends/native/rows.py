@@ -22,6 +22,7 @@ from multilevelcoda_pymc.model.matrices import linear_predictor
 from multilevelcoda_pymc.model.sparse import positive_part
 
 _NUDGE = 1e-6  # of η's spread
+_WORTH_A_BATCH = 150  # rows
 
 # A predictor's coefficients, (outcomes, columns), and each grouping's effects, flat.
 type Effects = tuple[Numbers, list[Numbers]]
@@ -72,7 +73,7 @@ class RowLikelihood:
         kinds = row_kinds(encoded.outcome)
         self._pools = bool(family.log_constant) and len(equation.predictors) == len(kinds) == 1
         self._rows = [rows for kind in kinds for rows in self._prepared(kind)]
-        self._columns = [self._columns_of(rows.positions) for rows in self._rows]
+        self._columns = [self._columns_of(rows.positions, True) for rows in self._rows]
 
     def __call__(
         self, tape: Tape, effects: Sequence[Effects], parameters: Mapping[str, Numbers]
@@ -156,7 +157,8 @@ class RowLikelihood:
             p.name == "psi" for p in family.parameters
         )
         found = []
-        for own in (np.flatnonzero(chosen) for chosen in (is_zero, ~is_zero) if chosen.any()):
+        batch = 2 * self._tilt_kinds[kind.rows] + ~is_zero
+        for own in (np.flatnonzero(batch == k) for k in np.unique(batch)):
             padding = prod(blocking(len(own))) - len(own) if self._has_blocks else 0
             padded = np.pad(own, (0, padding), mode="edge")
             weights = np.pad(encoded.weights[kind.rows[own]], (0, padding))
@@ -167,16 +169,25 @@ class RowLikelihood:
             )
         return found
 
-    def _columns_of(self, rows: Array) -> list[_Columns]:
-        return [
-            _Columns(
-                own.fitted_columns().take(rows, -1),
-                [block.columns.take(rows, -1) for block in own.groups],
-                [np.arange(b.term.size)[:, None] * b.levels + b.codes[rows] for b in own.groups],
-                own.matrices.offset[rows],
+    @cached_property
+    def _tilt_kinds(self) -> Array:
+        """Rows with the same tilt are taken together, if there are few kinds. Otherwise zeros."""
+        encoded = self._encoded
+        columns = encoded.predictors[-1].matrices.x if encoded.equation.tilt else ()
+        kinds = combinations(columns, len(encoded.weights))
+        return kinds * (kinds.max() < len(kinds) / _WORTH_A_BATCH)
+
+    def _columns_of(self, rows: Array, may_share: bool = False) -> list[_Columns]:
+        found = []
+        for own in self._encoded.predictors:
+            is_shared = may_share and own is self._encoded.predictors[-1] and self._tilt_kinds.any()
+            at = rows[:1] if is_shared else rows
+            places = [np.arange(b.term.size)[:, None] * b.levels + b.codes[at] for b in own.groups]
+            z = [block.columns.take(at, -1) for block in own.groups]
+            found.append(
+                _Columns(own.fitted_columns().take(at, -1), z, places, own.matrices.offset[at])
             )
-            for own in self._encoded.predictors
-        ]
+        return found
 
     @cached_property
     def _distinct(self) -> _Rows:

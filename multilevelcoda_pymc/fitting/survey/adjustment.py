@@ -4,10 +4,13 @@ With H the posterior's curvature, P the prior's and J the design variance of the
 that is H⁻¹(J + P)H⁻¹.
 """
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
+from scipy import linalg, special
 
 from multilevelcoda_pymc.arrays import (
     Array,
@@ -21,6 +24,7 @@ from multilevelcoda_pymc.backends.native import with_group_effects
 from multilevelcoda_pymc.fitting.survey.curvature import Mode, WeightedPosterior
 from multilevelcoda_pymc.fitting.survey.unconstrained import Unconstrained
 from multilevelcoda_pymc.model.design import Survey
+from multilevelcoda_pymc.model.encoded import Block, EncodedEquation
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.model.surveys import stratum_labels, unit_codes
 from multilevelcoda_pymc.model.variables import posterior_dataset, restored
@@ -41,31 +45,63 @@ def design_adjusted(model: Model, sampled: xr.Dataset, seed: int) -> xr.Dataset:
         sampled = with_group_effects(model, sampled, seed)
     values = restored(model, sampled, kept)
     rng = np.random.default_rng([seed, 0, 1])  # Apart from the group effects' streams.
-    space = Unconstrained(model, values, kept)
-    posterior = WeightedPosterior(model, space, units, kept)
-    mode = posterior.mode()
-    whitener = matrix_function(mode.curvature, lambda x: x**-0.5)
-    deviations = np.linalg.solve(posterior.axes @ whitener, (space.draws - posterior.origin).T).T
-    centre = np.zeros(len(whitener))
-    # Sampled effects have their density weighted, which is not their integral's weight.
-    if any(np.ptp(block.weights) > 1e-9 for block in redrawn):
-        centre = mode.position
-        deviations = _standardised(deviations)
+
+    # Competing causes share no parameter, but their scores come from the same units.
+    parts = [_Whitened(model, own, values, units, kept, redrawn) for own in model.encoded]
     strata = stratum_labels(model.rows, survey.strata)[first_rows(units)]
     deviations = _sandwiched(
-        deviations,
-        design_variance(mode.scores @ whitener, strata, survey),
-        whitener @ mode.prior_curvature @ whitener,
-        _t_multipliers(survey.degrees_of_freedom, len(deviations), rng),
+        np.hstack([own.deviations for own in parts]),
+        design_variance(np.hstack([own.scores for own in parts]), strata, survey),
+        linalg.block_diag(*(own.prior_curvature for own in parts)),
+        _t_multipliers(survey.degrees_of_freedom, len(parts[0].deviations), rng),
     )
-    positions = centre + deviations @ whitener
-    adjusted = values | space.values(posterior.origin + positions @ posterior.axes.T)
-    if redrawn:
-        effects = _redrawn(mode, positions, rng)
-        for block in posterior.likelihood.blocks:
-            own, effects = np.split(effects, [block.term.size * block.levels], axis=1)
-            adjusted[block.term.variable] = own.reshape(-1, block.term.size, block.levels)
-    return posterior_dataset(model, adjusted, sampled.sizes["chain"])
+    ends = np.cumsum([len(own.prior_curvature) for own in parts])
+    for own, moved in zip(parts, np.split(deviations, ends, axis=1), strict=False):
+        values |= own.values(moved, rng)
+    return posterior_dataset(model, values, sampled.sizes["chain"])
+
+
+class _Whitened:
+    """One equation's draws, scores and prior, in coordinates where its curvature is one."""
+
+    def __init__(
+        self,
+        model: Model,
+        encoded: EncodedEquation,
+        values: Mapping[str, Array],
+        units: Array,
+        kept: Sequence[Block],
+        redrawn: Sequence[Block],
+    ) -> None:
+        design = replace(model.design, equations=(encoded.equation,))
+        model = Model(replace(model.spec, design=design), model.rows, [encoded])
+        kept = [block for block in kept if block in model.blocks]
+        self._redrawn = [block for block in redrawn if block in model.blocks]
+        space = Unconstrained(model, values, kept)
+        self._posterior = posterior = WeightedPosterior(model, space, units, kept)
+        self._mode = mode = posterior.mode()
+        self._whitener = whitener = matrix_function(mode.curvature, lambda x: x**-0.5)
+        self.scores = mode.scores @ whitener
+        self.prior_curvature = whitener @ mode.prior_curvature @ whitener
+        self.deviations = np.linalg.solve(
+            posterior.axes @ whitener, (space.draws - posterior.origin).T
+        ).T
+        self._centre = np.zeros(len(whitener))
+        # Sampled effects have their density weighted, which is not their integral's weight.
+        if any(np.ptp(block.weights) > 1e-9 for block in self._redrawn):
+            self._centre = mode.position
+            self.deviations = _standardised(self.deviations)
+
+    def values(self, deviations: Array, rng: np.random.Generator) -> dict[str, Array]:
+        posterior = self._posterior
+        positions = self._centre + deviations @ self._whitener
+        found = posterior.space.values(posterior.origin + positions @ posterior.axes.T)
+        if self._redrawn:
+            effects = _redrawn(self._mode, positions, rng)
+            for block in posterior.likelihood.blocks:
+                own, effects = np.split(effects, [block.term.size * block.levels], axis=1)
+                found[block.term.variable] = own.reshape(-1, block.term.size, block.levels)
+        return found
 
 
 def design_variance(scores: Array, strata: pd.Categorical, survey: Survey) -> Array:

@@ -10,7 +10,7 @@ from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.priors.batches import batches
 from multilevelcoda_pymc.priors.intervals import bounded, unbounded
 from multilevelcoda_pymc.priors.specs import CONSTANT, PriorSpec, prior
-from multilevelcoda_pymc.priors.unknowns import Ordered, Spreads
+from multilevelcoda_pymc.priors.unknowns import Coefficients, Ordered, Spreads
 
 _FURTHEST = 30.0  # on the logit scale, beyond which a value would round to its bound
 
@@ -23,15 +23,12 @@ class Unconstrained:
     """
 
     def __init__(self, model: Model, values: Mapping[str, Array], kept: Sequence[Block]) -> None:
-        (encoded,) = model.encoded
         hidden = {spec.scaled_by for spec in model.priors.values()}
         hidden.update(name for block in kept for name in block.term.unknown_names)
         priors: dict[str, list[PriorSpec]] = {}
-        for own in encoded.predictors:
-            if (name := own.predictor.linear.name) in model.unknowns:
-                priors[name] = [
-                    _averaged(x, values) for x in model.unknowns[name].specs(model.priors)
-                ]
+        for name, unknown in model.unknowns.items():
+            if isinstance(unknown, Coefficients):
+                priors[name] = [_averaged(x, values) for x in unknown.specs(model.priors)]
         for block in kept:
             spreads = np.sqrt((block.term.factor(values) ** 2).sum(2).mean(0))
             normals = [prior("Normal", mu=0, sigma=spread) for spread in spreads]

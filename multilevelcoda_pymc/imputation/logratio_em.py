@@ -12,7 +12,6 @@ from scipy import special
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.frames import combinations
 
-_GIBBS_SWEEPS = 10
 # The published algorithm gives a zero the variance of a missing value. That is harmless while
 # zeros are rare, and keeps our results zCompositions'. With more, it fills them far too low.
 _COMMON_ZEROS = 1 / 6
@@ -55,8 +54,8 @@ class LogRatioModel:
         means = np.nanmean(self.logs - reference * self._is_part, axis=0)
         return Normal(means, self.estimate(self.logs[whole]).covariance)
 
-    def fit(self, start: Normal, tolerance: float, passes: int) -> tuple[Array, Normal, bool]:
-        """The filled rows, the estimate, and whether it converged."""
+    def fit(self, start: Normal, tolerance: float, passes: int) -> tuple[Array, bool]:
+        """The filled rows, and whether the estimate converged."""
         current = start
         for _ in range(passes):
             completed = self.logs.copy()
@@ -76,29 +75,8 @@ class LogRatioModel:
             current = self.estimate(completed, extra)
             changes = (current.mean - previous.mean, current.covariance - previous.covariance)
             if max(np.abs(change).max() for change in changes) < tolerance:
-                return completed, current, True
-        return completed, current, False
-
-    def draw(self, normal: Normal, rng: np.random.Generator) -> Array:
-        """The rows filled with random values from their conditional distribution."""
-        completed = self.logs.copy()
-        for gaps, rows in self._patterns:
-            mean, covariance = self._conditional(normal, gaps, rows)
-            room = self.limits[np.ix_(rows, gaps)] - mean
-            precision = np.linalg.inv(covariance)
-            noise = rng.multivariate_normal(
-                np.zeros(len(precision)), covariance, len(rows), method="cholesky"
-            )
-            for _ in range(_GIBBS_SWEEPS if np.isfinite(room).any() else 0):
-                for j, weights in enumerate(precision):
-                    centre = noise[:, j] - noise @ weights / weights[j]
-                    spread = weights[j] ** -0.5
-                    level = special.log_ndtr((room[:, j] - centre) / spread) - rng.exponential(
-                        size=len(rows)
-                    )
-                    noise[:, j] = centre + spread * special.ndtri_exp(level)
-            completed[np.ix_(rows, gaps)] = mean + noise
-        return completed
+                return completed, True
+        return completed, False
 
     def _relative_to(self, part: int) -> Array:
         matrix = np.eye(len(self._is_part))

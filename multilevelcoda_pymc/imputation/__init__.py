@@ -1,0 +1,1 @@
+"""Filling in zeros, missing parts and missing covariates."""
