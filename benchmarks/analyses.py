@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import multilevelcoda_pymc as mc
-from benchmarks.cases import MAIN, PARTS, biobank_data, paper_data
+from benchmarks.cases import CASES, MAIN, PARTS, biobank_data, cohort_data, paper_data
 
 
 def timed(name, target, work):
@@ -72,6 +72,37 @@ def time_models():
     )
 
 
+def time_cohorts():
+    comp = mc.complr(cohort_data(), PARTS, total=1440)
+    m = fit(CASES["cohort"].formula, comp, "cox")
+    causes = fit(CASES["competing"].formula, comp, "cox")
+    walk = {"walk": {"SB": -10, "MVPA": 10}}
+    timed(
+        "Ten-year risk difference of one move, 3,000 people",
+        None,
+        lambda: mc.reallocate(m, walk, time=10).summary(),
+    )
+    timed(
+        "The same for two competing causes",
+        None,
+        lambda: mc.reallocate(causes, walk, time=10).summary(),
+    )
+    timed(
+        "Risk curves of 10 times, by sex",
+        None,
+        lambda: mc.marginal_means(m, "Sex", time=range(1, 11)).summary(),
+    )
+    timed("`proportional_hazards`", None, lambda: mc.proportional_hazards(m).summary())
+    people = mc.datasets.load("cohort")
+    roles = {"covariates": ["Age", "Sex", "BMI", "Smoking"], "outcomes": ["Years", "Cause"]}
+    parts = ["Sleep", "SB", "LPA", "MVPA"]
+    timed(
+        "20 imputations of that cohort",
+        None,
+        lambda: mc.impute(people, parts, **roles, imputations=20, progressbar=False),
+    )
+
+
 def time_data(rows):
     frame, rng = (
         biobank_data(10 * rows).assign(ID=np.arange(10 * rows) // 10),
@@ -88,5 +119,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print("| Task | First call | Later calls | Target |\n|---|---|---|---|")
     time_models()
+    time_cohorts()
     for count in (10_000, 100_000):
         time_data(count)

@@ -12,6 +12,10 @@ import pandas as pd
 from scipy import stats
 
 import multilevelcoda_pymc as mc
+from multilevelcoda_pymc.backends.protocol import Settings
+from multilevelcoda_pymc.fitting.sampling import sample_posterior
+from multilevelcoda_pymc.fitting.summary import parameter_draws
+from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.workers import distributed
 
 PARTS = ["a", "b", "c"]
@@ -75,6 +79,16 @@ SIMULATED = {
     "Latent means": ("y ~ bilr + wilr + (1|ID)", "gaussian", "latent"),
     "Latent means, Bernoulli": ("y ~ bilr + wilr + (1|ID)", "bernoulli", "latent"),
     "Lagged outcome": ("y ~ lag(y) + (1|ID)", "gaussian", "arithmetic"),
+}
+
+
+# A fit would place its own knots, so these keep the first one's and are given new rows.
+ENTERING = "censored(t, event=e, entry=age)"
+COHORTS = {
+    "Cox, entry and strata": (f"{ENTERING} ~ x + strata(sex)", "cox"),
+    "Cox, tv and groups": (f"{ENTERING} ~ tv(x) + (1|ID)", "cox"),
+    "Weibull, entry, strata and tv": (f"{ENTERING} ~ tv(x) + strata(sex)", "weibull"),
+    "Competing causes": ("censored(t, event=e, censor=0) ~ x", "cox"),
 }
 
 
@@ -162,6 +176,44 @@ def of_simulated(name, seed, cores):
     return ranked(m, m.draws.sel(parameter=list(truth)).to_numpy()[0], list(truth.values()), seed)
 
 
+def of_cohort(model, truth, seed, cores):
+    m = sample_posterior(model, Settings(400, None, 1, seed), cores)
+    return ranked(m, m.draws.to_numpy()[0], truth, seed)
+
+
+def calibrate_cohort(name, count):
+    formula, family = COHORTS[name]
+    rng = np.random.default_rng(0)
+    age = rng.uniform(1, 3, 200) * ("age" in formula)
+    frame = pd.DataFrame({"x": rng.normal(size=200), "ID": np.arange(200) % 25, "age": age}).assign(
+        sex=rng.choice(["f", "m"], 200),
+        t=age + rng.exponential(1, 200).clip(max=2),
+        e=np.arange(200) % (3 if "censor=" in formula else 2),
+    )
+    priors = {
+        "Intercept": mc.Prior("Normal", mu=0.7, sigma=0.3),
+        "common": mc.Prior("Normal", mu=0, sigma=0.4),
+    }
+    priors |= SMALL if "ID" in formula else {}
+    if family == "weibull":  # Under wider priors, some times would round to their entries.
+        priors |= dict.fromkeys(["tv", "baseline_trend"], mc.Prior("Normal", mu=0, sigma=0.5))
+        priors["alpha"] = mc.Prior("LogNormal", mu=0.7, sigma=0.3)
+    with warnings.catch_warnings(action="ignore"):
+        first = mc.fit(formula, frame, family, None, priors, 10, 1, 0, False)
+    prior = mc.prior_predictive(first, count, random_seed=1)
+    truths = parameter_draws(prior["prior"].to_dataset()).to_numpy()[0]
+    times = np.stack([x.to_numpy()[0] for x in prior["prior_predictive"].values()], axis=1)
+    end = np.minimum(age + 2, frame["t"].max())
+
+    def tasks():
+        for k, (own, truth) in enumerate(zip(times, truths, strict=True)):
+            cause = (1 + own.argmin(0)) * (own.min(0) <= end)
+            rows = first.model.rows.assign(t=np.minimum(own.min(0), end), e=1.0 * cause)
+            yield Model(first.spec, rows), truth, k
+
+    summarise(name, of_cohort, tasks(), count)
+
+
 def summarise(name, work, tasks, count):
     levels, diverged = map(np.array, zip(*distributed(work, tasks, count, None), strict=True))
     smallest = min(stats.kstest(column, "uniform").pvalue for column in levels.T)
@@ -178,9 +230,11 @@ if __name__ == "__main__":
         "| Path | Quantities | Uniformity p (Bonferroni) | 95% coverage | Fits with divergences "
         "|\n|---|---|---|---|---|"
     )
-    for path in sys.argv[2:] or [*PATHS, *SIMULATED]:
+    for path in sys.argv[2:] or [*PATHS, *SIMULATED, *COHORTS]:
         count = int(sys.argv[1]) if sys.argv[1:] else 300
         if path in PATHS:
             calibrate(path, count)
+        elif path in COHORTS:
+            calibrate_cohort(path, count)
         else:
             summarise(path, of_simulated, ((path, k) for k in range(count)), count)

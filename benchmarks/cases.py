@@ -73,6 +73,24 @@ def biobank_data(rows=100_000):
     return days.assign(age=age, bmi=bmi, visits=visits)
 
 
+def cohort_data(copies=1):
+    """The package's own, with its gaps filled plainly."""
+    from multilevelcoda_pymc.datasets import load
+
+    people = pd.concat([load("cohort")] * copies, ignore_index=True).drop(columns="ID")
+    return (
+        people.ffill()
+        .bfill()
+        .assign(
+            TST=people["Sleep"] - 40,
+            WAKE=np.random.default_rng(5).gamma(8, 5, len(people)),
+            MVPA=people["MVPA"].clip(lower=2),
+            Exit=people["Age"] + people["Years"],
+            Died=people["Cause"] != "alive",
+        )
+    )
+
+
 @dataclass(frozen=True)
 class Case:
     formula: str
@@ -88,6 +106,7 @@ class Case:
 
 
 OUTCOME = "ilr ~ Stress + Female + (1|ID)"
+AGE_SCALE = "censored(Exit, event=Died, entry=Age) ~ BMI + Smoking + strata(Sex)"
 PLAIN_FAMILIES = [
     "t",
     "lognormal",
@@ -134,6 +153,12 @@ CASES = {
         "y_crossed ~ wilr + (1|p|ID); y_poisson ~ wilr + (1|p|ID)",
         ["gaussian", "poisson"],
         peer="own",
+    ),
+    "cohort": Case(f"{AGE_SCALE} + ilr", "cox", cohort_data, "own"),
+    "cohort-weibull": Case(f"{AGE_SCALE} + ilr", "weibull", cohort_data, "own"),
+    "cohort-tv": Case(f"{AGE_SCALE} + tv(ilr)", "cox", cohort_data, "own"),
+    "competing": Case(
+        "censored(Years, event=Cause, censor='alive') ~ ilr + Age + Sex", "cox", cohort_data, "own"
     ),
     "dirichlet": Case(OUTCOME, "dirichlet", peer="pymc"),
     "sgb": Case(OUTCOME, "sgb", peer="pymc"),
