@@ -96,9 +96,11 @@ def _likelihood(y: Tensor, p: Given) -> tuple[Tensor, Tensor]:
 def _cumulative(times: Array, response: Response) -> Callable[[Given], Array]:
     integrals = splines_of(response).integrals(times.ravel()).reshape(-1, *times.shape)
 
+    by_time = np.ascontiguousarray(integrals.swapaxes(0, 1))
+
     def cumulative(p: Given) -> Array:
         if p.tilt is None:
-            return _weights(p)[..., 0].T @ integrals.swapaxes(0, 1)
+            return np.ascontiguousarray(_weights(p)[..., 0].T) @ by_time
         # Rows of one stratum share their weights, which saves most of the exponentials.
         kinds = combinations(p.tilt[[0, -1], [0, -1]], p.tilt.shape[2])
         if kinds.max() >= len(kinds) / 2:

@@ -89,7 +89,9 @@ def contrast(
             len(grid.weights), moves * max(columns, 8) + (0 if averages_first else outcomes * draws)
         )
     else:
-        budget = max(_CACHE_SIZED, measure.rows_at_once * outcomes * draws)
+        budget = max(
+            _CACHE_SIZED * 4 // max(4, measure.steps), measure.rows_at_once * outcomes * draws
+        )
         spans = blocks(len(grid.weights), outcomes * draws, budget)
     totals = reduce(lambda a, b: tuple(map(np.add, a, b)), threaded(work, spans))
     baseline, difference, mass, refused = totals
