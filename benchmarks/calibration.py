@@ -18,6 +18,7 @@ from multilevelcoda_pymc.fitting.summary import parameter_draws
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.workers import distributed
 
+_RESOLUTION = 1e-10  # of times that are near one
 PARTS = ["a", "b", "c"]
 NORMAL, HALF = mc.Prior("Normal", mu=0, sigma=1), mc.Prior("HalfNormal", sigma=1)
 BASE = {"Intercept": NORMAL, "common": NORMAL, "sd": HALF}
@@ -195,15 +196,16 @@ def calibrate_cohort(name, count):
         "common": mc.Prior("Normal", mu=0, sigma=0.4),
     }
     priors |= SMALL if "ID" in formula else {}
-    if family == "weibull":  # Under wider priors, some times would round to their entries.
-        priors |= dict.fromkeys(["tv", "baseline_trend"], mc.Prior("Normal", mu=0, sigma=0.5))
-        priors["alpha"] = mc.Prior("LogNormal", mu=0.7, sigma=0.3)
     with warnings.catch_warnings(action="ignore"):
         first = mc.fit(formula, frame, family, None, priors, 10, 1, 0, False)
-    prior = mc.prior_predictive(first, count, random_seed=1)
+    prior = mc.prior_predictive(first, 5 * count, random_seed=1)
     truths = parameter_draws(prior["prior"].to_dataset()).to_numpy()[0]
     times = np.stack([x.to_numpy()[0] for x in prior["prior_predictive"].values()], axis=1)
     end = np.minimum(age + 2, frame["t"].max())
+    # Under a huge hazard, times round to their entries. Choosing by the data keeps ranks uniform.
+    is_resolved = (times - age > _RESOLUTION).all(axis=(1, 2))
+    times = times[is_resolved][:count]
+    truths = truths[is_resolved][:count]
 
     def tasks():
         for k, (own, truth) in enumerate(zip(times, truths, strict=True)):

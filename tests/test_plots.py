@@ -74,3 +74,14 @@ def test_every_result_prints_and_plots(comp):
 )
 def test_descriptive_plots(comp, options):
     assert_fits_the_page(comp.plot(**options))
+
+
+def test_a_column_called_time_is_a_covariate_like_any_other(days):
+    waves = mc.complr(days.assign(time=np.arange(len(days)) % 5), PARTS, "ID")
+    m = unsampled("Stress ~ ilr + Female * C(time) + (1|ID)", waves)
+    means = mc.marginal_means(m, ["Female", "time"])
+    assert mc.marginal_means(m, "time").plot().get_supxlabel() == "time"
+    assert means.plot().get_supxlabel() == "Female"
+    assert means.contrasts().plot().get_supxlabel().startswith("Difference in")
+    moved = mc.substitution(m, 5, at={"time": range(5)})
+    assert moved.plot(to="SB").get_supxlabel().startswith("Amount reallocated")

@@ -273,6 +273,14 @@ def test_bad_input_is_named(formula, change, message):
         mc.build(formula, change(rows) if change else rows, "cox")
 
 
+@pytest.mark.parametrize("right", ["bmi", "strata(sex)", "tv(bmi)"])
+@pytest.mark.parametrize(("family", "years"), [("weibull", 0.0), ("cox", -1.0)])
+def test_a_time_that_the_family_cannot_have_is_named(people, right, family, years):
+    rows = people.assign(years=people["years"].mask(people.index == 3, years))
+    with pytest.raises(mc.DataError, match="is not in row 3"):
+        mc.build(f"censored(years, event=died) ~ {right}", rows, family)
+
+
 def test_hazards_need_their_families(people):
     for formula in (f"{AGE_SCALE} ~ bmi", "years ~ tv(bmi)", "years ~ strata(sex)"):
         with pytest.raises(mc.FormulaError, match="cox"):

@@ -57,7 +57,7 @@ def with_person(
     """With the ids of start-stop rows: the model's own if they are people's, or another column."""
     if response.entry is None or response.person or not response.variables <= set(frame):
         return response
-    typed = typed_frame(frame, response.variables, (), _marks(response))
+    typed = typed_frame(frame, response.variables, (), response.marks)
     is_whole = typed.notna().all(axis=1).to_numpy()
     frame = frame[is_whole]
     columns = columns_of(typed[is_whole])
@@ -87,10 +87,6 @@ def with_person(
             runs[name] = (found.gaps >= 0).sum() * (is_run and is_telling)
     best = max(runs, key=lambda name: (runs[name], frame[name].dtype.kind != "f"), default="")
     return replace(response, person=(best,)) if runs.get(best) else response
-
-
-def _marks(response: Response) -> list[str]:
-    return [name.text for name in response.event.names()] if response.event else []
 
 
 def _follow_on(links: _Links, lengths: Array) -> bool:
@@ -161,7 +157,7 @@ def by_cause(response: Response, frame: pd.DataFrame) -> list[Response]:
     node = response.event
     if not response.censor or node is None or not response.variables <= set(frame):
         return [response]
-    names = _marks(response)
+    names = response.marks
     values = evaluate(node, columns_of(typed_frame(frame, names, (), names)))
     levels = list(labelled(values, sort=True).categories)
     if node.kind == "name" and frame[node.text].dtype == "category":

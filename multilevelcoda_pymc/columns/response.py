@@ -68,6 +68,11 @@ class Response(msgspec.Struct, frozen=True, omit_defaults=True):
         return [*self.values, *filter(None, others)]
 
     @property
+    def marks(self) -> list[str]:
+        """The columns that say which event was seen."""
+        return [name.text for name in self.event.names()] if self.event else []
+
+    @property
     def is_censored(self) -> bool:
         return bool(self.status or self.event)
 
@@ -185,6 +190,13 @@ def read_outcome(response: Response, frame: pd.DataFrame) -> Outcome:
         refuse_rows(frame, y[0] <= entry, problem, remedy)
     return Outcome(
         y, read_weights(response, frame), trials, censoring, upper, entry, response.rounding
+    )
+
+
+def count_events(response: Response, outcome: Outcome) -> float:
+    """How many were seen. Only frequency weights stand for repeats."""
+    return float(
+        np.sum((outcome.censoring == 0) * (outcome.weights if response.frequency_weights else 1))
     )
 
 

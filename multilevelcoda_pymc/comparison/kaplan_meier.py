@@ -6,7 +6,7 @@ import numpy as np
 
 from multilevelcoda_pymc.arrays import Array, blocks
 from multilevelcoda_pymc.columns.response import Outcome
-from multilevelcoda_pymc.comparison.risk_sets import RiskSets
+from multilevelcoda_pymc.columns.risk_sets import RiskSets
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.checks import thinned
 from multilevelcoda_pymc.prediction.context import evaluator_for

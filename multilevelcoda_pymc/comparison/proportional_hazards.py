@@ -11,7 +11,7 @@ from scipy import stats
 
 from multilevelcoda_pymc.arrays import Array, first_rows, group_sums
 from multilevelcoda_pymc.attached import attached
-from multilevelcoda_pymc.comparison.risk_sets import PartialLikelihood
+from multilevelcoda_pymc.columns.risk_sets import PartialLikelihood
 from multilevelcoda_pymc.errors import Error, check_probability
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.fitting.survey.adjustment import design_variance

@@ -35,7 +35,13 @@ from multilevelcoda_pymc.prediction.grids import (
 from multilevelcoda_pymc.prediction.mean_shares import arithmetic_mean, geometric_mean
 from multilevelcoda_pymc.prediction.measures import measure_of
 from multilevelcoda_pymc.prediction.predict import expected_name
-from multilevelcoda_pymc.prediction.risks import checked_times, risk, risk_name, standardised_over
+from multilevelcoda_pymc.prediction.risks import (
+    SINCE_ENTRY,
+    checked_times,
+    risk,
+    risk_name,
+    standardised_over,
+)
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
 
 if TYPE_CHECKING:
@@ -194,9 +200,14 @@ def marginal_means(
     if scale == "link":
         quantity = link_name(surface).removeprefix("the ")
     if times:
-        along = (*names, "time")
         return MarginalMeans(
-            keys, values, surface.chains, _capital(risk_name(surface)), None, by=along
+            keys,
+            values,
+            surface.chains,
+            _capital(risk_name(surface)),
+            None,
+            by=(*names, "time"),
+            time_name=SINCE_ENTRY,
         )
     return MarginalMeans(
         keys,

@@ -1,14 +1,14 @@
 """`mediation`: how much of an exposure's effect runs through a joint model's other outcomes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.effects.mediation_study import MediationStudy
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.prediction.estimates import Estimates, same_keys
+from multilevelcoda_pymc.prediction.estimates import Estimates, pooled, same_keys
 from multilevelcoda_pymc.prediction.surface import checked_fit
 
 _EFFECTS = ("total", "direct", "indirect")
@@ -60,7 +60,7 @@ def mediation(
         np.hstack(list(map(_effects, studies))),
         m.idata["posterior"].sizes["chain"],
         studies[0].quantity,
-        _parts=lambda: _pooled([study.by_part() for study in studies]),
+        _parts=lambda: pooled([study.by_part() for study in studies]),
     )
 
 
@@ -70,8 +70,3 @@ def _effects(study: MediationStudy) -> Array:
         start, direct, total = study.outcomes(own, lambda _, exposed: iter([exposed]))
         values.append(np.stack([total - start, direct - start, total - direct], axis=1))
     return np.reshape(values, (-1, study.target.surface.count))
-
-
-def _pooled(results: list[Estimates]) -> Estimates:
-    values = np.hstack([own.values for own in results])
-    return replace(results[0], values=values, chains=results[0].chains * len(results))

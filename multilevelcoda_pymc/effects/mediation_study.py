@@ -69,6 +69,7 @@ class MediationStudy:
         self._observed = columns_of(rows)
         self._clusters = series_codes(rows, self._ids)
         self._weights = 1 / np.bincount(self._clusters)[self._clusters]
+        self._has_levels = _has_levels(design, stages, self._ids)
         self.exposures = self._exposures(m, stages, rows, exposure, composition)
         moved = {name for own in self.exposures for name in own.after}
         held = {
@@ -76,7 +77,6 @@ class MediationStudy:
             for e in earlier
         }
         self._mediators = _mediators(design, stages, moved, held)
-        self._has_levels = _has_levels(design, stages, self._ids)
         self._scale = scale
         self._measure = measure_of(self.target.surface, scale)
         if self._measure.rivals:
@@ -201,9 +201,7 @@ class MediationStudy:
             return moves(surface, grid, exposure, composition, self._ids)
         coded = (own for own in m.design.factors() if isinstance(own, Indicators))
         reference = next((own.levels[0] for own in coded if own.inputs[0].text == exposure), None)
-        return changes(
-            surface, grid, exposure, self._ids, _has_levels(m.design, stages, self._ids), reference
-        )
+        return changes(surface, grid, exposure, self._ids, self._has_levels, reference)
 
     def _passes(self, rows: int) -> list[int | None]:
         """One with no group effects, if those cancel."""

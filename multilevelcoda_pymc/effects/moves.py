@@ -19,7 +19,7 @@ from multilevelcoda_pymc.errors import Error, FeasibilityWarning, check_choice, 
 from multilevelcoda_pymc.prediction.counterfactual import Contrast, Moved, contrast
 from multilevelcoda_pymc.prediction.estimates import check_size, crossed, same_keys
 from multilevelcoda_pymc.prediction.grids import At, Grid, scenarios
-from multilevelcoda_pymc.prediction.risks import standardised_over
+from multilevelcoda_pymc.prediction.risks import SINCE_ENTRY, standardised_over
 from multilevelcoda_pymc.prediction.surface import Surface
 
 # Reference compositions, (rows, parts), to what some of the moves add, (moves, rows or 1, parts).
@@ -37,6 +37,7 @@ class _Found(TypedDict):
     quantity: str
     null: float
     extra: dict[str, Array]
+    time_name: str
 
 
 def effects(
@@ -52,10 +53,8 @@ def effects(
     compared = compare(surface)
     # A sample's own rows differ between imputations, and one reference for everyone does not.
     versions = surface.imputations() if question.is_by_cluster else []
-    each = [
-        _evaluated(own, parts, moves, steps, question, compare(own), with_support)
-        for own in versions or [surface]
-    ]
+    pairs = [(own, compare(own)) for own in versions] or [(surface, compared)]
+    each = [_evaluated(own, parts, moves, steps, question, how, with_support) for own, how in pairs]
     keys = same_keys([own[0] for own in each])
     values = np.hstack([own[1] for own in each]) if versions else each[0][1]
     feasible, supported = np.mean([own[2] for own in each], axis=0)
@@ -70,6 +69,7 @@ def effects(
         "quantity": compared.quantity,
         "null": compared.null,
         "extra": extra,
+        "time_name": SINCE_ENTRY if compared.measure.times else "",
     }
 
 

@@ -1,7 +1,5 @@
 """`time_varying`: the coefficients inside `tv`, over time."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -11,7 +9,7 @@ from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.families.events import event_quantiles
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.estimates import Estimates, crossed
-from multilevelcoda_pymc.prediction.hazards import hazard_steps
+from multilevelcoda_pymc.prediction.hazards import log_hazards
 from multilevelcoda_pymc.prediction.risks import MAX_TIMES
 from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
 from multilevelcoda_pymc.simplex.operations import checked_finite
@@ -21,16 +19,7 @@ _POINTS = 25
 _NUDGE = 1e-3  # of a column's SD
 
 
-@dataclass(eq=False, repr=False)
-class TimeVarying(Estimates):
-    scale_name: str = ""
-
-    @property
-    def time_name(self) -> str:
-        return self.scale_name
-
-
-def time_varying(m: Fit, time: ArrayLike | None = None) -> TimeVarying:
+def time_varying(m: Fit, time: ArrayLike | None = None) -> Estimates:
     """The log hazard ratio of each coefficient inside `tv`, at each `time`.
 
     These times are on the model's own scale, such as age. By default they span the middle 95% of
@@ -43,7 +32,7 @@ def time_varying(m: Fit, time: ArrayLike | None = None) -> TimeVarying:
     return stacked(m, list(map(labelled, fits, results))) if m.outcomes[1:] else results[0]
 
 
-def _of_equation(m: Fit, time: ArrayLike | None) -> TimeVarying:
+def _of_equation(m: Fit, time: ArrayLike | None) -> Estimates:
     equation = m.equation
     outcome = m.encoded.outcome
     first = 0 if outcome.entry is None else outcome.entry.min()
@@ -58,7 +47,7 @@ def _of_equation(m: Fit, time: ArrayLike | None) -> TimeVarying:
         )
 
     surface = surface_of(m)
-    ladder = np.add.outer(times, [0, 1e-6 * last]).reshape(-1, 1)
+    log_hazard = log_hazards(surface, times[:, None])
     tilted = m.encoded.predictors[-1]
     known = [label for product in equation.main.products for label in product.labels]
     columns = labels_of(tilted.predictor.products)
@@ -69,10 +58,9 @@ def _of_equation(m: Fit, time: ArrayLike | None) -> TimeVarying:
         etas = [np.zeros((len(own.coefficients), surface.count, 2)) for own in surface.predictors]
         etas[0] += surface.predictors[0].coefficients[..., known.index(name), None] * step
         etas[-1] += surface.predictors[-1].coefficients[..., columns.index(name), None] * step
-        logs = np.log(hazard_steps(surface, ladder)(etas)[::2])
-        values.append(np.diff(logs)[..., 0] / np.diff(step))
+        values.append(np.diff(log_hazard(etas))[..., 0] / np.diff(step))
     keys = crossed(pd.DataFrame({"term": names}), {"time": times})
     scale_name = str(equation.response.values[0])
-    return TimeVarying(
-        keys, np.vstack(values), surface.chains, "Log hazard ratio", scale_name=scale_name
+    return Estimates(
+        keys, np.vstack(values), surface.chains, "Log hazard ratio", time_name=scale_name
     )

@@ -20,12 +20,11 @@ from multilevelcoda_pymc.graphs import Numbers, Tensor, namespace, special_funct
 from multilevelcoda_pymc.priors.shapes import Shapes
 
 _TINY = 1e-300  # stands for a time of zero, whose log has no gradient
+_MOST_STRETCH = 50.0  # Draws from the priors would overflow.
 _QUARTILE_RANGE = 1.35  # SDs
 
 
 def _with_quartiles(response: Response, outcome: Outcome) -> Response:
-    if outcome.y.min() <= 0:  # Refused later, with the rows.
-        return response
     return replace(
         response, knots=tuple(event_quantiles(response, outcome, [0.25, 0.5, 0.75]).tolist())
     )
@@ -49,8 +48,9 @@ def _power_law(p: Given) -> tuple[Numbers, Numbers]:
     """The power of time in the cumulative hazard, and the log of what a tilt multiplies it by."""
     if p.tilt is None:
         return p.alpha, np.zeros(())
-    stretch = p.tilt[0] / p.alpha
-    power = p.alpha * namespace(stretch).exp(stretch)
+    xp = namespace(p.tilt)
+    stretch = xp.clip(p.tilt[0] / p.alpha, -_MOST_STRETCH, _MOST_STRETCH)
+    power = p.alpha * xp.exp(stretch)
     return power, (p.alpha - power) * np.log(p.response.knots[1]) - stretch
 
 

@@ -17,7 +17,7 @@ from multilevelcoda_pymc.arrays import Seed
 from multilevelcoda_pymc.attached import attached
 from multilevelcoda_pymc.backends.native import with_group_effects
 from multilevelcoda_pymc.backends.protocol import ATTACHED, Settings
-from multilevelcoda_pymc.columns.response import read_outcome
+from multilevelcoda_pymc.columns.response import count_events, read_outcome
 from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_choice, listing, warn
 from multilevelcoda_pymc.fitting.pooling import (
@@ -336,10 +336,8 @@ class Fit:
     def _events(self) -> str:
         counts = []
         for own in (own for own in self.outcomes if own.equation.response.event):
-            response = own.equation.response
-            outcome = read_outcome(response, own.data)
-            seen = (outcome.censoring == 0) @ (
-                outcome.weights if response.frequency_weights else np.ones(len(own.data))
+            seen = count_events(
+                own.equation.response, read_outcome(own.equation.response, own.data)
             )
             counts.append(f"{seen:,.0f} {own.equation.name}".strip())
         text = ", ".join(counts)

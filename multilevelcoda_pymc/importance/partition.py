@@ -19,7 +19,7 @@ from multilevelcoda_pymc.errors import Error, check_count, nearest
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.importance.r2 import chosen_method
 from multilevelcoda_pymc.importance.subsets import Subsets
-from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.estimates import Estimates, pooled
 from multilevelcoda_pymc.prediction.surface import checked_fit
 from multilevelcoda_pymc.progress import progress
 
@@ -128,14 +128,12 @@ def partition_r2(
 
 
 def _pooled(results: Sequence[R2Partition]) -> R2Partition:
-    first = results[0]
-    extra = {name: np.mean([own.extra[name] for own in results], axis=0) for name in first.extra}
+    whole = pooled(results)
+    individual = whole.extra["individual"]
     tables = [own.subsets for own in results if own.subsets is not None]
     return replace(
-        first,
-        values=np.hstack([own.values for own in results]),
-        chains=first.chains * len(results),
-        extra=extra | {"percent": 100 * extra["individual"] / extra["individual"].sum()},
+        whole,
+        extra=whole.extra | {"percent": 100 * individual / individual.sum()},
         subsets=np.hstack(tables) if tables else None,
     )
 

@@ -9,7 +9,8 @@ import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.follow_up import by_cause
-from multilevelcoda_pymc.columns.response import Response, parse_response, read_outcome
+from multilevelcoda_pymc.columns.response import Outcome, Response, parse_response, read_outcome
+from multilevelcoda_pymc.columns.risk_sets import RiskSets
 from multilevelcoda_pymc.columns.typed import typed_frame
 from multilevelcoda_pymc.data.frames import labelled, numbers
 from multilevelcoda_pymc.formula.algebra import expand
@@ -62,8 +63,7 @@ def survival_features(frame: pd.DataFrame, outcomes: Sequence[str]) -> Iterator[
         for response in by_cause(_response(text), frame):
             if not response.is_censored:
                 continue
-            marks = [x.text for x in response.event.names()] if response.event else []
-            typed = typed_frame(frame, sorted(response.variables), (), marks)
+            typed = typed_frame(frame, sorted(response.variables), (), response.marks)
             whole = (
                 typed[[x.text for node in response.required for x in node.names()]]
                 .notna()
@@ -91,13 +91,13 @@ def _of_plain_columns(frame: pd.DataFrame, names: list[str]) -> Iterator[Array]:
 
 
 def _features(whole: Array, entry: Array, exit: Array, is_event: Array) -> Array:
-    times, events = np.unique(exit[is_event], return_counts=True)
-    has_entered = np.searchsorted(np.sort(np.where(entry > 0, entry, -1)), times)
-    at_risk = has_entered - np.searchsorted(np.sort(exit), times)
-    hazard = np.append(0, np.cumsum(events / at_risk))
-    before = hazard[np.searchsorted(times, entry, "right")] * (entry > 0)
+    ones = np.ones(len(exit))
+    # Those who enter at zero are at risk of an event at zero.
+    sets = RiskSets(
+        Outcome(exit[None], ones, None, 1 - is_event, None, np.where(entry > 0, entry, -1))
+    )
     found = np.full((2, len(whole)), np.nan)
-    found[:, whole] = is_event, hazard[np.searchsorted(times, exit, "right")] - before
+    found[:, whole] = is_event, sets.while_at_risk(sets.failing() / sets.at_risk(ones))
     return found
 
 

@@ -12,7 +12,7 @@ from multilevelcoda_pymc.data.coordinates import Coordinates, keywords
 from multilevelcoda_pymc.data.frames import column
 from multilevelcoda_pymc.errors import Error, listing
 from multilevelcoda_pymc.families.family import TILT, Family
-from multilevelcoda_pymc.families.registry import variant
+from multilevelcoda_pymc.families.registry import check_outcome, variant
 from multilevelcoda_pymc.formula.algebra import Side
 from multilevelcoda_pymc.formula.syntax import MisplacedError
 from multilevelcoda_pymc.model.equation import Equation, Predictor
@@ -53,7 +53,9 @@ def learn_equation(statement: Statement, sides: Mapping[str, Side], learner: Lea
     for parameter, side in sides.items():
         _check_tilts(side, family, parameter)
     if family.freeze:
-        response = family.freeze(response, read_outcome(response, learner.rows))
+        outcome = read_outcome(response, learner.rows)
+        check_outcome(family, response, outcome, learner.rows)
+        response = family.freeze(response, outcome)
     equation = Equation(response, family, statement.link, (), statement.name, statement.is_implied)
     learner.reserved = {"Intercept", *(p.name for p in family.parameters if p.name not in sides)}
     has_series = bool(sides[family.parent].series)

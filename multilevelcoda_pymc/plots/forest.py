@@ -29,6 +29,7 @@ from multilevelcoda_pymc.plots.style import (
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.interval_text import UNSUPPORTED_NOTE, is_unsupported
 from multilevelcoda_pymc.prediction.predict import Prediction
+from multilevelcoda_pymc.prediction.risks import SINCE_ENTRY
 
 _MOST_INTERVALS = 2000
 _MOST_CURVES = 5
@@ -39,7 +40,7 @@ def plot_estimates(result: Estimates, ci_prob: float, labels: Mapping[str, str] 
     summary = result.summary(ci_prob)
     names = Names(labels)
     keys = list(result.keys.columns)
-    if "time" in keys and summary["time"].nunique() >= CURVE_POINTS:
+    if result.time_name and summary["time"].nunique() >= CURVE_POINTS:
         return plot_over_time(result, summary, ci_prob, names)
     across = next((key for key in ("term", "level") if key in keys), None)
     down = next((key for key in ("part", "move", "outcome", "contrast") if key in keys), keys[-1])
@@ -144,7 +145,7 @@ def _risk_curves(prediction: Prediction, summary: pd.DataFrame, ci_prob: float) 
         ax.set_title(names(title), fontsize=10)
     legend(figure, handles)
     make_room_for_legend(figure, handles)
-    figure.supxlabel("Time since entry", fontsize=10)
+    figure.supxlabel(SINCE_ENTRY, fontsize=10)
     label_estimates(figure, names(prediction.quantity), ci_prob)
     return figure
 

@@ -23,8 +23,9 @@ _CURVE_POINTS = 6
 
 
 def plot_means(result: MarginalMeans, ci_prob: float, labels: Mapping[str, str] | None) -> Figure:
-    is_over_time = "time" in result.by and result.keys["time"].nunique() >= CURVE_POINTS
-    if not set(result.by) - {"time", "outcome"} or is_over_time:
+    is_over_time = result.time_name and result.keys["time"].nunique() >= CURVE_POINTS
+    own_keys = {"outcome", "time"} if result.time_name else {"outcome"}
+    if is_over_time or set(result.by) <= own_keys:
         return plot_estimates(result, ci_prob, labels)
     summary = result.summary(ci_prob)
     names = Names(labels)

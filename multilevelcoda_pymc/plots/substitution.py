@@ -42,7 +42,7 @@ def plot_substitution(
         if value is not None:
             check_choice(argument, value, list(summary[key].unique()))
             summary = summary[summary[key] == value]
-    if "time" in summary and summary["time"].nunique() > max(
+    if result.time_name and summary["time"].nunique() > max(
         summary["delta"].nunique(), CURVE_POINTS - 1
     ):
         return plot_over_time(result, summary, ci_prob, names)

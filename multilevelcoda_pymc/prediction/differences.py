@@ -54,6 +54,7 @@ class Comparable(Estimates):
             float(is_ratio),
             by=tuple(other for other in self.by if other != name),
             notes=self.notes,
+            time_name="" if name == "time" else self.time_name,
         )
 
     def _compared(self, is_ratio: bool) -> tuple[str, Array]:

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -35,11 +35,8 @@ class Estimates:
     quantity: str  # what the numbers are, for axes and captions
     null: float | None = 0.0  # the value that means no effect
     extra: dict[str, Array] = field(default_factory=dict)  # further columns of the summary
-
-    @property
-    def time_name(self) -> str:
-        """What any key `time` is."""
-        return "Time since entry"
+    # What the key `time` measures, if it is a time to an event and not one of the user's columns.
+    time_name: str = field(default="", kw_only=True)
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """A tidy frame with the posterior `mean`, `sd`, and equal-tailed `lower` and `upper`."""
@@ -105,6 +102,17 @@ def crossed(*tables: pd.DataFrame | Mapping[str, Iterable[object]]) -> pd.DataFr
         f.iloc[rows].reset_index(drop=True) for f, rows in zip(frames, positions, strict=True)
     ]
     return pd.concat(picked, axis=1)
+
+
+def pooled[R: Estimates](results: Sequence[R]) -> R:
+    """The imputations' results as one, with the means of their further columns."""
+    first = results[0]
+    return replace(
+        first,
+        values=np.hstack([own.values for own in results]),
+        chains=first.chains * len(results),
+        extra={name: np.mean([own.extra[name] for own in results], axis=0) for name in first.extra},
+    )
 
 
 def same_keys(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:

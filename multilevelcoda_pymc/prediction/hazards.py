@@ -7,7 +7,7 @@ import numpy as np
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.expressions import Columns, numeric
-from multilevelcoda_pymc.columns.response import Outcome, Response
+from multilevelcoda_pymc.columns.response import Outcome, Response, read_outcome
 from multilevelcoda_pymc.families.family import TILT
 from multilevelcoda_pymc.model.likelihood import Likelihood
 from multilevelcoda_pymc.prediction.surface import Surface
@@ -54,6 +54,14 @@ def hazard_steps(surface: Surface, times: Array) -> Ladder:
         return known[1] * (getattr(p, family.parent) if is_mean else np.exp(log_hazard(p)))
 
     return steps
+
+
+def log_hazards(surface: Surface, times: Array) -> Ladder:
+    """Up to a constant, at each of the (times, rows or 1)."""
+    instant = 1e-6 * read_outcome(surface.response, surface.data).last_seen.max()
+    ladder = np.stack([times, times + instant], axis=1).reshape(2 * len(times), -1)
+    steps = hazard_steps(surface, ladder)
+    return lambda etas: np.log(steps(etas)[::2])
 
 
 def _from_survival(surface: Surface, times: Array) -> Ladder:

@@ -15,12 +15,13 @@ from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.prediction.grids import At, scenarios
-from multilevelcoda_pymc.prediction.hazards import entries, hazard_steps, incidence
+from multilevelcoda_pymc.prediction.hazards import entries, incidence, log_hazards
 from multilevelcoda_pymc.prediction.measures import Measure, over_follow_up
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.simplex.operations import checked_finite
 
 MAX_TIMES = 1000
+SINCE_ENTRY = "Time since entry"
 _STEPS = 12  # at least, over which competing hazards are followed
 # The oldest may pass the last time that anyone was seen. The hazard is held there for this long,
 _OVERRUN = 0.1  # as a share of the time scale's range.
@@ -49,9 +50,10 @@ def checked_times(surface: Surface, time: ArrayLike | None) -> tuple[float, ...]
 def check_reach(surface: Surface, rows: pd.DataFrame, times: tuple[float, ...]) -> None:
     """Refuse rows that would be followed through times at which nobody was seen."""
     response = surface.response
-    outcome = read_outcome(response, surface.data)
-    if outcome.entry is None:
+    if response.entry is None:
         return
+    outcome = read_outcome(response, surface.data)
+    assert outcome.entry is not None
     start, end = reach(outcome)
     entry = entries(response, columns_of(rows))
     is_beyond = (entry < start) | (entry + max(times, default=0) > end)
@@ -106,12 +108,9 @@ def risk(surface: Surface, times: tuple[float, ...]) -> Measure:
 
 def log_hazard_at(surface: Surface, times: tuple[float, ...]) -> Measure:
     """Up to a constant."""
-    instant = 1e-6 * read_outcome(surface.response, surface.data).last_seen.max()
-    ladder = np.add.outer(times, [0, instant]).reshape(-1, 1)
 
     def for_rows(columns: Columns) -> Callable[[list[Array]], Array]:
-        steps = hazard_steps(surface, entries(surface.response, columns) + ladder)
-        return lambda etas: np.log(steps(etas)[::2])
+        return log_hazards(surface, entries(surface.response, columns) + np.array(times)[:, None])
 
     return replace(over_follow_up(surface, for_rows, 1, times), rivals=())
 

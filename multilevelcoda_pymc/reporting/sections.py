@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from msgspec.structs import replace
 
 from multilevelcoda_pymc.columns.follow_up import people
+from multilevelcoda_pymc.columns.response import count_events
 from multilevelcoda_pymc.data import describe
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import clusters
@@ -80,8 +81,7 @@ def _counts(m: Fit) -> Items:
     if response.frequency_weights:
         yield f"They stand for {outcome.weights.sum():,.0f} observations."
     if response.event:
-        counts = outcome.weights if response.frequency_weights else 1
-        events = np.sum((outcome.censoring == 0) * counts)
+        events = count_events(response, outcome)
         first, lengths = people(response, outcome, m.data)
         longest = lengths.max()
         whose = f" of {response.cause}" if response.cause else ""

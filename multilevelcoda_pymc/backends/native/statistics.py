@@ -42,11 +42,13 @@ class Statistics:
     def split(self) -> tuple["Statistics", Estimates | None]:
         """Without the groups that are quicker to take as estimates; and those."""
         effects, _, groups = self.roots.shape
+        if effects < 2:
+            return self, None
         roots = self.roots.T
         sizes = np.linalg.norm(roots, axis=(0, 1)) + 1e-150
         values = np.linalg.svd(roots / sizes, compute_uv=False)
         is_firm = values[:, -1] > _FIRM * values[:, 0]
-        if effects < 2 or is_firm.sum() < _WORTH_SPLITTING:
+        if is_firm.sum() < _WORTH_SPLITTING:
             return self, None
         inverses = np.linalg.inv(roots[is_firm])
         between = self.between.reshape(-1, effects, groups)

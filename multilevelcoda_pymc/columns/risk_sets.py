@@ -27,9 +27,9 @@ class RiskSets:
         leaving = group_sums(values, self._stop, size) - group_sums(values, self._start, size)
         return np.cumsum(leaving[..., :0:-1], axis=-1)[..., ::-1]
 
-    def failing(self, values: Array | float = 1.0) -> Array:
-        """The same over each time's events, with their weights."""
-        return group_sums(values * self._row_events, self._stop, len(self.times) + 1)[..., 1:]
+    def failing(self) -> Array:
+        """The weight of each time's events."""
+        return group_sums(self._row_events, self._stop, len(self.times) + 1)[..., 1:]
 
     def while_at_risk(self, values: Array) -> Array:
         """(…, times) summed over each row's time at risk: (…, rows)."""
