@@ -34,6 +34,13 @@ def quasi_random_nodes(size: int, least: int = 0, reach: float = 1.0) -> tuple[A
     return points @ np.linalg.inv(linalg.sqrtm(points.T * weights @ points)), weights
 
 
+def stratified_nodes(sets: int, size: int, count: int) -> Array:
+    """(sets, size, count) of equal weight. Along each axis, a set has one in each equal stratum."""
+    rng = np.random.default_rng(0)
+    strata = rng.permuted(np.broadcast_to(np.arange(count), (sets, size, count)), axis=2)
+    return special.ndtri((strata + rng.random(strata.shape)) / count)
+
+
 @cache
 def early_nodes() -> tuple[Array, Array]:
     """Nodes and weights on (0, 1), crowded near zero, where survival falls at high risk."""

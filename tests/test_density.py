@@ -164,7 +164,7 @@ def assert_same_density(model, seed=0):
     up, down = np.split(
         np.array([np.hstack([x.ravel() for x in image]) for image in images[1:]]), 2
     )
-    volume = np.linalg.slogdet((up - down) / 2e-4)[1] - np.log(np.diag(density.matrix)).sum()
+    volume = np.linalg.slogdet((up - down) / 2e-4)[1] - np.log(density.units).sum()
 
     logp = generative.compile_logp(mode=pytensor.compile.Mode("py", None))
     point = {generative.rvs_to_values[rv].name: x for rv, x in zip(sampled, images[0], strict=True)}

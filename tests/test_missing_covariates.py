@@ -327,3 +327,29 @@ def test_a_study_can_impute_what_it_loses():
         progressbar=False,
     )
     assert study.summary().set_index("quantity")["bias"][["Intercept", "x"]].abs().max() < 0.15
+
+
+def test_a_baseline_value_stays_the_persons_if_one_is_measured_again():
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(100), 4)
+    z = rng.normal(size=100)[person]
+    data = pd.DataFrame({"id": person, "y": z + rng.normal(size=400), "z": z})
+    gaps = data.assign(z=data["z"].where(data.index % 4 == 0))
+    gaps.loc[1, "z"] = z[0] + 0.1
+    options = {"covariates": ["z"], "outcomes": "y", "idvar": "id", "imputations": 2}
+    filled = mc.impute(gaps, [], **options, random_seed=0)[0]
+    assert_allclose(filled["z"], z, atol=0.11)
+    assert filled["z"][0] == z[0]
+
+
+def test_codes_of_categories_are_not_imputed_along_a_line():
+    rng = np.random.default_rng(0)
+    code = rng.integers(9, size=1500)
+    effects = np.array([0, 3, -3, 2, -2, 3, 0, -3, 1])
+    data = pd.DataFrame({"y": effects[code] + rng.normal(0, 0.7, 1500), "z": code})
+    gaps = data.assign(z=data["z"].mask(data.index % 3 == 0))
+    filled = mc.impute(gaps, [], covariates=["z"], outcomes="y", imputations=2, random_seed=0)[0]
+    assert (data["y"] - effects[filled["z"].astype(int)])[::3].std() < 1.5
+    few = mc.impute(gaps[:150], [], covariates=["z"], outcomes="y", imputations=2, random_seed=0)
+    with pytest.warns(mc.ConvergenceWarning, match="the categories of 'z'"):
+        mc.fit_imputations("y ~ C(z)", few, **QUICK)

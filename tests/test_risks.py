@@ -72,17 +72,49 @@ def test_people_count_once_by_their_weights_and_not_by_their_clusters(people):
     assert_allclose(move, average(data.assign(a=data["a"] - 5, c=data["c"] + 5)) - average(data))
 
 
-@pytest.mark.parametrize("rounded", [np.ceil, np.floor])
-def test_whole_years_give_the_true_risks(rounded):
+def with_strays(lived):
+    return np.where(
+        np.arange(len(lived)) < 3, np.resize([0, 0.37, 0.5], len(lived)), np.ceil(lived)
+    )
+
+
+@pytest.mark.parametrize(
+    ("rounded", "family", "unit", "dropout"),
+    [
+        (np.ceil, "cox", 365.25, 0),
+        (np.ceil, "weibull", 1, 0),
+        (np.floor, "cox", 1, 0.25),
+        (np.round, "cox", 1, 0.25),
+        (with_strays, "cox", 1, 0),
+    ],
+)
+def test_whole_years_give_the_true_risks(rounded, family, unit, dropout):
     rng = np.random.default_rng(0)
     x = rng.integers(2, size=4000)
     lived = rng.exponential(1 / (0.2 * np.exp(0.7 * x)))
-    data = pd.DataFrame({"t": np.where(lived < 8, rounded(lived), 8), "died": lived < 8, "x": x})
-    m = short_fit("censored(t, event=died) ~ x", data, "cox")
+    left = np.minimum(rng.exponential(1 / (dropout + 1e-9), 4000), 8)
+    times = rounded(np.minimum(lived, left)) * unit
+    data = pd.DataFrame({"t": times.round() if unit > 1 else times, "died": lived < left, "x": x})
+    m = short_fit("censored(t, event=died) ~ x", data, family)
+    assert "read as rounded" in repr(m)
     expected = -np.expm1(-0.2 * np.outer(np.exp([0, 0.7]), [1, 2, 5])).ravel()
-    assert_allclose(
-        mc.marginal_means(m, "x", time=[1, 2, 5]).summary()["mean"], expected, atol=0.02
-    )
+    found = mc.marginal_means(m, "x", time=unit * np.array([1, 2, 5])).summary()["mean"]
+    assert_allclose(found, expected, atol=0.025)
+
+
+def test_whole_ages_are_rounded_too_and_the_reading_can_be_set(people):
+    rows = people.assign(age=people["age"].round())
+    rows["exit"] = rows["age"] + np.ceil(rows["years"] / 2)
+
+    def reading(option):
+        formula = f"censored(exit, event=died, entry=age{option}) ~ bmi"
+        return str(mc.build(formula, rows, "cox").model.design.equations[0].response.rounding)
+
+    assert reading("") == "rounded up to 1"
+    assert reading(", rounded='down'") == "rounded down to 1"
+    assert reading(", rounded='no'") == "None"
+    with pytest.raises(mc.DataError, match="regular steps"):
+        mc.build("censored(years, event=died, rounded='up') ~ bmi", people, "cox")
 
 
 def test_risks_of_any_censored_family(people):

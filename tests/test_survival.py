@@ -295,14 +295,25 @@ def test_members_of_a_cluster_may_be_at_risk_together(people):
 
 
 def test_who_is_one_person():
-    def person(rows, right):
-        built = mc.build(f"censored(stop, event=died, entry=start) ~ bmi + {right}", rows, "cox")
+    def person(rows, right, ids=""):
+        left = f"censored(stop, event=died, entry=start{ids})"
+        built = mc.build(f"{left} ~ bmi + {right}", rows, "cox")
         return built.model.design.equations[0].response.person
 
     people = cohort(600).eval("start = age").eval("stop = exit")
     older = 45 * (people["id"] % 2) - people["age"] * 0.9 + 30
     generations = people.assign(start=people["start"] + older, stop=people["stop"] + older)
-    assert person(generations.assign(family=people["id"] // 2), "(1|family)") == ()
+    for closer in (0, 28):
+        earlier = closer * (people["id"] % 2)
+        families = generations.assign(
+            family=people["id"] // 2,
+            start=generations["start"] - earlier,
+            stop=generations["stop"] - earlier,
+        )
+        with pytest.raises(mc.DataError, match="one person's or several people's"):
+            person(families, "(1|family)")
+        assert person(families, "(1|family)", ", id=id") == ("id",)
+        assert person(families, "sex") == ()
     assert (
         person(
             people.assign(home=people["id"].mask(people["id"] < 40, people["id"] // 2)), "(1|home)"
@@ -313,3 +324,20 @@ def test_who_is_one_person():
     assert person(rows.assign(stop=0.9 * rows["stop"] + 0.1 * rows["start"]), "sex") == ("id",)
     with pytest.raises(mc.FormulaError, match=r"Events recur within id.*Add \(1\|id\)"):
         person(rows.assign(died=rows.index % 2), "sex")
+
+
+@pytest.mark.parametrize("on_age", [True, False])
+def test_stacked_waves_never_pass_for_separate_people(on_age):
+    rows = split(cohort(400))
+    waves = rows.iloc[np.argsort(rows.groupby("id").cumcount(), kind="stable")]
+    if not on_age:
+        waves = waves.eval("start = start - age").eval("stop = stop - age").round(9)
+    waves = waves[["id", "start", "stop", "died", "sex"]]
+    formula = "censored(stop, event=died, entry=start) ~ sex"
+    with pytest.raises(mc.DataError, match="no column says whose"):
+        unsampled(formula, waves.set_index("id"), family="cox").predict(time=2)
+    with pytest.raises(mc.DataError, match="'id'.*row 5"):
+        mc.build(formula, waves.assign(id=waves["id"].mask(waves.index == 5)), "cox")
+    by_site = waves.assign(site=waves["id"] % 6, id=waves["id"] // 6)
+    for named in (f"{formula} + (1|site)", formula.replace("start)", "start, id=site:id)")):
+        assert len(unsampled(named, by_site, family="cox").predict(time=2).summary()) == 400

@@ -21,11 +21,16 @@ from multilevelcoda_pymc.data.frames import (
     refuse_rows,
 )
 from multilevelcoda_pymc.errors import DataError, listing, nearest
+from multilevelcoda_pymc.formula.syntax import quoted
 
 MAX_CAUSES = 20
 _ROUNDING = 1e-9  # of the longest time
 _MOSTLY = 0.8
-_BRIEF = 0.75  # a gap between one person's intervals, over their length
+# A gap between intervals, over their length: one that only a person has, and one that they may.
+_BRIEF = 0.05
+_NEAR = 0.75
+_STRAY = 0.05  # the share of one person's intervals that may overlap by mistake
+_FEWEST_LINKS = 10
 _SAMPLE = 3000  # rows
 _CHAINED = 0.3  # of the rows, beyond what times that repeat could explain
 
@@ -74,23 +79,42 @@ def with_person(
         return _Links.of(combinations((frame[name] for name in ids), len(frame)), entry, exit)
 
     lengths = exit - entry
-    for ids in (ids for ids in known if set(ids) <= set(frame)):
+    known = [ids for ids in dict.fromkeys(known) if set(ids) <= set(frame)]
+    for ids in known:
         found = links(ids)
-        if _follow_on(found, lengths) or (ids not in with_effects and _are_repeats(found, ends)):
+        if _follow_on(found, lengths, ends) or (
+            ids not in with_effects and _are_repeats(found, ends)
+        ):
             return replace(response, person=ids)
-    runs = {}
-    for name in frame.columns[~frame.columns.duplicated(keep=False)]:
-        if isinstance(name, str) and _may_be_id(frame[name], entry, exit):
-            found = links([name])
-            is_run = _follow_on(found, lengths) and (found.gaps >= 0).mean() >= _MOSTLY
-            is_telling = (found.gaps == 0).sum() >= 3 or len(found.gaps) >= max(20, len(frame) / 10)
-            runs[name] = (found.gaps >= 0).sum() * (is_run and is_telling)
-    best = max(runs, key=lambda name: (runs[name], frame[name].dtype.kind != "f"), default="")
-    return replace(response, person=(best,)) if runs.get(best) else response
+    # Another column may be the person's, perhaps only within each of the model's groups.
+    for outer in ((), *known):
+        runs = {}
+        for name in frame.columns[~frame.columns.duplicated(keep=False)]:
+            ids = (*outer, name)
+            if isinstance(name, str) and _may_be_id(frame[list(dict.fromkeys(ids))], entry, exit):
+                found = links(ids)
+                is_run = _follow_on(found, lengths, ends) and (found.gaps >= 0).mean() >= _MOSTLY
+                is_telling = (found.gaps == 0).sum() >= 3 or len(found.gaps) >= max(
+                    20, len(frame) / 10
+                )
+                runs[name] = (found.gaps >= 0).sum() * (is_run and is_telling)
+        best = max(runs, key=lambda name: (runs[name], frame[name].dtype.kind != "f"), default="")
+        if runs.get(best):
+            return replace(response, person=(*outer, best))
+    for ids in known:
+        gaps = links(ids).gaps
+        if len(gaps) >= _FEWEST_LINKS and (gaps < 0).mean() <= _STRAY:
+            name = ":".join(map(quoted, ids))
+            raise DataError(
+                f"The rows of one {name} lie apart in time, so they could be one person's or "
+                f"several people's. Say which inside censored(…): id={name}, or id= a column that "
+                "tells the people apart."
+            )
+    return response
 
 
-def _follow_on(links: _Links, lengths: Array) -> bool:
-    """A person's rows touch, or nearly. A centre's people overlap, and generations lie apart."""
+def _follow_on(links: _Links, lengths: Array, ends: Array) -> bool:
+    """A person's rows touch, or nearly; or else they never overlap, and only the last can fail."""
     if not len(links.gaps):
         return False
     touching = (links.gaps == 0).sum()
@@ -98,7 +122,9 @@ def _follow_on(links: _Links, lengths: Array) -> bool:
     if touching > overlapping and touching >= len(links.gaps) / 10:
         return True
     is_close = np.median(links.gaps) <= _BRIEF * np.median(lengths)
-    return bool(is_close and overlapping <= len(links.gaps) / 20)
+    is_ended = ends[links.later].sum() >= 10 and not ends[links.earlier].any()
+    is_near = np.median(links.gaps) <= _NEAR * np.median(lengths)
+    return bool((is_close or (is_near and is_ended)) and overlapping <= _STRAY * len(links.gaps))
 
 
 def _are_repeats(links: _Links, ends: Array) -> bool:
@@ -108,12 +134,18 @@ def _are_repeats(links: _Links, ends: Array) -> bool:
     return bool(len(links.gaps)) and (are_rare or only_last_fail)
 
 
-def _may_be_id(values: pd.Series, entry: Array, exit: Array) -> bool:
+def _may_be_id(ids: pd.DataFrame, entry: Array, exit: Array) -> bool:
     """The first rows rule out most columns."""
-    if not len(values) or not pd.api.types.is_hashable(values.iloc[0]) or values.hasnans:
+    values = ids.iloc[:, -1]
+    if (
+        not len(values)
+        or not pd.api.types.is_hashable(values.iloc[0])
+        or values.isna().mean() > _STRAY
+    ):
         return False
     first = slice(_SAMPLE)
-    gaps = _Links.of(pd.factorize(values.iloc[first])[0], entry[first], exit[first]).gaps
+    codes = combinations((own.iloc[first] for _, own in ids.items()), len(entry[first]))
+    gaps = _Links.of(codes, entry[first], exit[first]).gaps
     return bool((gaps < 0).sum() <= (1 - _MOSTLY) * len(gaps) + 1)
 
 
@@ -138,7 +170,7 @@ def people(response: Response, outcome: Outcome, rows: pd.DataFrame) -> tuple[Ar
     if outcome.entry is None:
         return np.arange(len(rows)), exit
     if not response.person:
-        if np.isclose(outcome.entry[1:], exit[:-1], _ROUNDING, 0).sum() > _CHAINED * len(rows):
+        if _are_chained(outcome.entry, exit):
             raise DataError(
                 "These look like start-stop rows, but no column says whose they are. Add id= the "
                 "people's column inside censored(…)."
@@ -150,6 +182,19 @@ def people(response: Response, outcome: Outcome, rows: pd.DataFrame) -> tuple[Ar
     last = np.full(len(first), -np.inf)
     np.maximum.at(last, codes, exit)
     return first, last - outcome.entry[first]
+
+
+def _are_chained(entry: Array, exit: Array) -> bool:
+    """Whether many rows start where another stopped, more than times that repeat could explain."""
+    starts, counts = np.unique(entry.round(9), return_counts=True)
+    stops = np.sort(exit.round(9))
+    matched = np.minimum(
+        counts, np.searchsorted(stops, starts, "right") - np.searchsorted(stops, starts)
+    )
+    is_in_waves = matched.sum() >= 0.98 * counts[1:].sum()
+    telling = matched.sum() if is_in_waves else matched[counts <= 2].sum()
+    adjacent = np.isclose(entry[1:], exit[:-1], _ROUNDING, 0).sum()
+    return bool(max(telling, adjacent) > _CHAINED * len(entry))
 
 
 def by_cause(response: Response, frame: pd.DataFrame) -> list[Response]:

@@ -18,6 +18,7 @@ from multilevelcoda_pymc.columns.expressions import (
     numeric,
     observed_levels,
 )
+from multilevelcoda_pymc.columns.rounding import WAYS, Rounding
 from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import labelled, refuse_rows
@@ -50,7 +51,9 @@ class Response(msgspec.Struct, frozen=True, omit_defaults=True):
     # For each of its splines: the weight in the hazard's level, and the share of the events.
     anchors: tuple[float, ...] = ()
     event_shares: tuple[float, ...] = ()
-    rounding: float = 0.0  # the step to which its times were rounded up; if negative, down
+    rank: int = 0  # of a composition's covariances; zero if they are in full
+    rounded: str = ""  # how the formula says that its times were rounded
+    rounding: Rounding | None = None  # and how they are read
 
     @property
     def has_survey_weights(self) -> bool:
@@ -87,7 +90,7 @@ class Outcome:
     censoring: Array  # positions in CENSORING
     upper: Array | None
     entry: Array | None = None
-    rounding: float = 0.0
+    rounding: Rounding | None = None
 
     @property
     def last_seen(self) -> Array:
@@ -124,8 +127,9 @@ def parse_response(node: Node, compositions: Sequence[Coordinates]) -> Response:
         return Response(str(node), node.args, labels)
     for recipe in compositions:
         if node.kind == "name" and node.text == recipe.keyword("aggregate"):
-            if recipe.transform != "ilr":
-                raise MisplacedError(node.start, 'A compositional outcome needs transform="ilr".')
+            if recipe.transform == "clr":
+                message = 'clr coordinates add up to zero, so an outcome needs transform="ilr".'
+                raise MisplacedError(node.start, message)
             parts = tuple(Node("name", part, (), node.start) for part in recipe.parts)
             return Response(node.text, parts, recipe.columns("aggregate"), composition=recipe)
     if node.kind not in ("name", "call", "index"):
@@ -224,12 +228,16 @@ def _censored(call: Node) -> Response:
         names = ("y", "upper", "status")
     else:
         names = ("y", "status")
-    optional = ("entry", "id", "censor")[: 3 if "event" in names else 2]
+    optional = ("entry", "id", "censor", "rounded")[: 4 if "event" in names else 2]
     bound = call.arguments(*names, *optional, required=len(names))
-    if (person := bound.get("id")) and (person.kind != "name" or "entry" not in bound):
-        raise MisplacedError(
-            person.start, "id= names the person of start-stop rows, beside entry=."
-        )
+    person: tuple[str, ...] = ()
+    if ids := bound.get("id"):
+        person = tuple(name.text for name in ids.names())
+        if "entry" not in bound or not (ids.kind == "name" or ids.text in (":", "/")):
+            message = "id= names the person of start-stop rows, beside entry=: id=pid, or site:pid."
+            raise MisplacedError(ids.start, message)
+    if (rounded := bound.get("rounded")) and level_text(rounded) not in WAYS:
+        raise MisplacedError(rounded.start, f"rounded= takes one of {listing(WAYS)}.")
     censor = bound.get("censor")
     y = bound["y"]
     return Response(
@@ -239,7 +247,8 @@ def _censored(call: Node) -> Response:
         event=bound.get("event"),
         upper=bound.get("upper"),
         entry=bound.get("entry"),
-        person=(person.text,) if person else (),
+        person=person,
+        rounded=level_text(rounded) if rounded else "",
         censor=level_text(censor) if censor else "",
     )
 

@@ -37,31 +37,32 @@ def _signature(m: Fit) -> list[float]:
     response = m.equation.response
     outcome = m.encoded.outcome
     y = outcome.y[np.argsort([str(node) for node in response.values])]
-    if response.composition:
-        y = np.nan_to_num(y / np.nansum(y, axis=0))
     if response.categories:  # Categories coded 1 to 5 are the same events as the counts.
         numeric = pd.to_numeric(pd.Index(response.categories), errors="coerce")
         y = y if numeric.isna().any() else numeric.to_numpy(float)[y.astype(int)]
-    is_atom = np.full(y.shape[1], m.equation.family.is_discrete) | (
-        (y[0] == 0) & m.equation.family.has_zero_mass
-    )
-    is_atom |= bool(outcome.rounding)
+    family = m.equation.family
+    is_atom = np.isin(y, family.atoms) | family.is_discrete | bool(outcome.rounding)
+    # The chance of counts is not that of their shares.
+    trials = y.sum(0) if family.is_counted else 0
+    if response.composition:
+        y = np.nan_to_num(y / np.nansum(y, axis=0))
     if outcome.entry is not None:
         y = y + np.pi * outcome.entry
     probe = np.random.default_rng(0).random(y.shape)
-    return [float((probe * x).sum()) for x in (y, outcome.weights, outcome.censoring, is_atom)]
+    pieces = (y, outcome.weights, outcome.censoring, is_atom, trials)
+    return [float((probe * x).sum()) for x in pieces]
 
 
 def check_comparable(signatures: Mapping[str, Sequence[float]]) -> None:
     """Refuse models whose likelihoods cannot be set against each other."""
     for (first, a), (second, b) in pairwise(signatures.items()):
-        if not np.allclose(a[:-1], b[:-1], rtol=1e-11, atol=0):
+        if not np.allclose(a[:-2], b[:-2], rtol=1e-11, atol=0):
             raise Error(
                 f"{first!r} and {second!r} were not fitted to the same outcome values and weights. "
                 "Drop incomplete rows before fitting both, and use a family (lognormal) instead "
                 "of transforming the outcome."
             )
-        if a[-1] != b[-1]:
+        if not np.allclose(a[-2:], b[-2:], rtol=1e-11, atol=0):
             raise Error(
                 f"One of {first!r} and {second!r} gives probabilities and the other densities, "
                 "which cannot be compared. Use predictive checks."

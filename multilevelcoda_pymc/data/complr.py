@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.composition import Composition
@@ -29,7 +30,7 @@ from multilevelcoda_pymc.errors import (
 )
 from multilevelcoda_pymc.simplex.logratios import TRANSFORMS
 from multilevelcoda_pymc.simplex.operations import checked_total
-from multilevelcoda_pymc.simplex.partitions import Partition, partition
+from multilevelcoda_pymc.simplex.partitions import Partition, own_contrasts, partition
 
 
 def complr(
@@ -38,11 +39,12 @@ def complr(
     idvar: str | Sequence[str] | None = None,
     total: float | Mapping[str, float] | None = None,
     sbp: Partition | Mapping[str, Partition] = None,
-    transform: str = "ilr",
+    transform: str | ArrayLike = "ilr",
     center: str = "arithmetic",
     *,
     time: str | None = None,
     missing: str = "error",
+    zeros: str = "error",
     rescale: bool = False,
 ) -> Composition:
     """Close the parts and add their coordinates: `ilr1…`, and with `idvar`, `bilr1…` and `wilr1…`.
@@ -62,7 +64,8 @@ def complr(
         The partition: a sign matrix, a frame with a column per part, or nested lists of part
         names; a dict for several compositions. By default the pivot partition.
     transform
-        "ilr", "alr" or "clr". The columns are named after it.
+        "ilr", "alr" or "clr". The columns are named after it. Or contrasts of your own, as a matrix
+        or a frame like `sbp` whose rows add up to zero, which give the columns `lr1…`.
     center
         A cluster's composition is the "arithmetic" or "geometric" mean of its closed rows. Or it is
         "latent": an unknown of each model, for which the columns hold the geometric mean.
@@ -70,6 +73,9 @@ def complr(
         The column of dates or numbers that orders a cluster's rows, for `ar()` and `lag()`.
     missing
         "keep" lets rows with missing parts through, with missing coordinates.
+    zeros
+        "keep" lets true zeros through, for the families of counts and `hurdle_dirichlet`. Such rows
+        have no coordinates. If the rows share no total, it is 1.
     rescale
         Close the rows to `total` even if they usually add up to something else, such as wear time.
 
@@ -79,7 +85,10 @@ def complr(
     >>> list(complr(days, ["sleep", "wake"], idvar="id").data.columns[3:])
     ['ilr1', 'bilr1', 'wilr1']
     """
-    check_choice("transform", transform, TRANSFORMS)
+    matrix = None if isinstance(transform, str) else transform
+    transform = transform if isinstance(transform, str) else "lr"
+    check_choice("transform", transform, TRANSFORMS if matrix is None else ("lr",))
+    check_choice("zeros", zeros, ("error", "keep"))
     check_choice("center", center, ("arithmetic", "geometric", "latent"))
     check_choice("missing", missing, ("error", "keep"))
     if sbp is not None and transform != "ilr":
@@ -106,9 +115,13 @@ def complr(
     for name, columns in named.items():
         if overlap := [part for part in columns if part in idvars]:
             raise DataError(f"{listing(overlap)} is both a part and an id. Remove it from one.")
-        values = positive_parts(frame, columns, keep_gaps=missing == "keep")
-        signs = tuple(map(tuple, partition(partitions[name], columns).tolist()))
-        whole = _total(totals[name], values)
+        values = positive_parts(frame, columns, missing == "keep", zeros == "keep")
+        given = partitions[name]
+        signs = () if given is None else tuple(map(tuple, partition(given, columns).tolist()))
+        weights = (
+            () if matrix is None else tuple(map(tuple, own_contrasts(matrix, columns).tolist()))
+        )
+        whole = _total(totals[name], values, zeros == "keep")
         check_total(frame, columns, values, whole, rescale)
         if not rescale and (count := rows_off_total(sums := values.sum(1), whole)):
             warn(
@@ -116,7 +129,9 @@ def complr(
                 f"{whole:g} (from {np.nanmin(sums):.4g} to {np.nanmax(sums):.4g}).",
                 DataWarning,
             )
-        recipe = Coordinates(name, columns, whole, transform, signs, center, idvars, time or "")
+        recipe = Coordinates(
+            name, columns, whole, transform, signs, center, idvars, time or "", weights=weights
+        )
         added = recipe.split(recipe.forward(values), recipe.cluster_means(frame, values))
         frame = with_coordinates(frame, recipe, added)
         recipes.append(recipe)
@@ -158,13 +173,13 @@ def _each[T](
     return {name: value.get(name) for name in named}
 
 
-def _total(total: float | None, values: Array) -> float:
+def _total(total: float | None, values: Array, has_zeros: bool) -> float:
     sums = values.sum(1)
     if np.isnan(sums).all():
         raise DataError("No row has all its parts. Fill in the gaps with mc.impute.")
     if total is not None:
         return checked_total(total)
-    if (common := shared_total(values)) is None:
+    if (common := shared_total(values) or (1.0 if has_zeros else None)) is None:
         raise DataError(
             f"The parts add up to between {np.nanmin(sums):g} and {np.nanmax(sums):g}, so the "
             f"rows share no total. {closure_advice(values)}"

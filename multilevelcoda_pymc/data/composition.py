@@ -43,7 +43,7 @@ class Composition:
     def sbp(self) -> pd.DataFrame:
         """The partition: a row per coordinate, a column per part."""
         recipe = self.recipe()
-        return pd.DataFrame(recipe.sbp, columns=list(recipe.parts)).rename(
+        return pd.DataFrame(recipe.partition, columns=list(recipe.parts)).rename(
             lambda k: f"{recipe.prefix}ilr{k + 1}"
         )
 

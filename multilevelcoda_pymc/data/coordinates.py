@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -10,23 +11,26 @@ from msgspec.structs import replace
 
 from multilevelcoda_pymc.arrays import Array, group_sums
 from multilevelcoda_pymc.data.frames import clusters, numbers
-from multilevelcoda_pymc.simplex.logratios import contrasts, from_coordinates
+from multilevelcoda_pymc.simplex.logratios import contrasts
+from multilevelcoda_pymc.simplex.operations import close_logs
+from multilevelcoda_pymc.simplex.partitions import basis, pivot_partition
 
 
-class Coordinates(msgspec.Struct, frozen=True):
+class Coordinates(msgspec.Struct, frozen=True, dict=True):
     """The recipe for one composition's coordinates. It holds no data."""
 
     name: str  # empty for the only composition
     parts: tuple[str, ...]
     total: float
     transform: str
-    sbp: tuple[tuple[int, ...], ...]
+    sbp: tuple[tuple[int, ...], ...]  # empty for the pivot partition
     center: str
     idvars: tuple[str, ...]
     time: str = ""
     # For `lag(…)` in a formula: the level that lag(ilr) stands for.
     lag_means: str = ""
     base: str = ""  # for a change, the name of the composition that it starts from
+    weights: tuple[tuple[float, ...], ...] = ()  # a user's own contrasts, (parts, coordinates)
 
     @property
     def prefix(self) -> str:
@@ -38,8 +42,34 @@ class Coordinates(msgspec.Struct, frozen=True):
         return f"{self.prefix}raw_total"
 
     @property
+    def partition(self) -> Array:
+        return np.array(self.sbp) if self.sbp else pivot_partition(len(self.parts))
+
+    @cached_property
     def contrasts(self) -> Array:
-        return contrasts(self.transform, len(self.parts), np.array(self.sbp))
+        """From log parts to coordinates: (parts, coordinates)."""
+        if self.transform == "ilr":
+            return basis(self.partition)
+        return (
+            np.array(self.weights) if self.weights else contrasts(self.transform, len(self.parts))
+        )
+
+    @cached_property
+    def to_logs(self) -> Array:
+        """Of the same shape: back from coordinates to centred log parts."""
+        return (
+            self.contrasts if self.transform == "ilr" else np.linalg.pinv(self.contrasts, 1e-10).T
+        )
+
+    @cached_property
+    def axes(self) -> Array:
+        """Orthonormal contrasts."""
+        return self.contrasts if self.transform == "ilr" else np.linalg.qr(self.contrasts)[0]
+
+    @cached_property
+    def log_volume(self) -> float:
+        """What a log-density of these coordinates lacks of that of the ilr."""
+        return float(np.linalg.slogdet(self.axes.T @ self.contrasts)[1])
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -87,10 +117,11 @@ class Coordinates(msgspec.Struct, frozen=True):
         return replace(self, name=f"{self.prefix}{suffix}", parts=parts)
 
     def forward(self, parts: Array) -> Array:
-        return np.log(parts) @ self.contrasts
+        """NaN for a row with a zero."""
+        return _logs(parts) @ self.contrasts
 
     def inverse(self, coordinates: Array) -> Array:
-        return from_coordinates(coordinates, self.contrasts, self.total)
+        return close_logs(coordinates @ self.to_logs.T, self.total)
 
     def read(self, frame: pd.DataFrame, level: str) -> Array:
         """A level's coordinates, (rows, coordinates)."""
@@ -106,7 +137,7 @@ class Coordinates(msgspec.Struct, frozen=True):
         """For each id column, the coordinates of the mean composition of every row's cluster."""
         valid = ~np.isnan(parts).any(1)
         arithmetic = self.center == "arithmetic"
-        values = parts / parts.sum(1, keepdims=True) if arithmetic else np.log(parts)
+        values = parts / parts.sum(1, keepdims=True) if arithmetic else _logs(parts)
         means = []
         for depth in range(1, len(self.idvars[:depths]) + 1):
             ids = clusters(frame, self.idvars[:depth])
@@ -114,7 +145,7 @@ class Coordinates(msgspec.Struct, frozen=True):
             count = len(ids.categories)
             sizes = np.bincount(codes, minlength=count)
             mean = group_sums(values[valid].T, codes, count) / np.where(sizes > 0, sizes, np.nan)
-            means.append(((np.log(mean) if arithmetic else mean).T @ self.contrasts)[ids.codes])
+            means.append(((_logs(mean) if arithmetic else mean).T @ self.contrasts)[ids.codes])
         return means
 
     def split(self, aggregate: Array, means: list[Array]) -> dict[str, Array]:
@@ -126,6 +157,10 @@ class Coordinates(msgspec.Struct, frozen=True):
             for level, block in zip(("aggregate", *self.levels), values, strict=False)
             for k, name in enumerate(self.columns(level))
         }
+
+
+def _logs(parts: Array) -> Array:
+    return np.log(np.where(parts > 0, parts, np.nan))
 
 
 def keywords(recipes: Sequence[Coordinates]) -> dict[str, tuple[str, ...]]:

@@ -85,7 +85,7 @@ def level_units(rows: pd.DataFrame, recipe: Coordinates, level: str) -> Array:
 
 def centred_logs(rows: pd.DataFrame, recipe: Coordinates, level: str) -> Array:
     """A level's coordinates as clr values, (rows, parts)."""
-    return recipe.read(rows, level) @ np.linalg.pinv(recipe.contrasts, rcond=1e-10)
+    return recipe.read(rows, level) @ recipe.to_logs.T
 
 
 def mean(

@@ -10,6 +10,8 @@ from multilevelcoda_pymc.data.frames import numbers, refuse_rows
 from multilevelcoda_pymc.errors import DataError, listing, row_listing
 from multilevelcoda_pymc.simplex.partitions import MAX_PARTS
 
+_MOST_LISTED = 12
+
 
 def read_parts(frame: pd.DataFrame, parts: Sequence[str]) -> Array:
     """The parts as a (rows, parts) array of non-negative numbers, with NaN for gaps."""
@@ -31,11 +33,15 @@ def refuse_empty_rows(frame: pd.DataFrame, values: Array, parts: Sequence[str]) 
     refuse_rows(frame, (values == 0).all(1), problem, "Remove those rows, or set them to NaN.")
 
 
-def positive_parts(frame: pd.DataFrame, parts: Sequence[str], keep_gaps: bool = False) -> Array:
+def positive_parts(
+    frame: pd.DataFrame, parts: Sequence[str], keep_gaps: bool = False, keep_zeros: bool = False
+) -> Array:
     """The parts, refused if log-ratios cannot be taken."""
     values = read_parts(frame, parts)
     refuse_empty_rows(frame, values, parts)
-    faults = {"zero": values == 0} | ({} if keep_gaps else {"missing": np.isnan(values)})
+    faults = {"zero": (values == 0) & (not keep_zeros)} | (
+        {} if keep_gaps else {"missing": np.isnan(values)}
+    )
     found = [
         f"  {part!r}: {bad.sum():,} {fault} ({row_listing(frame.index[bad])})"
         for k, part in enumerate(parts)
@@ -44,9 +50,16 @@ def positive_parts(frame: pd.DataFrame, parts: Sequence[str], keep_gaps: bool = 
     ]
     if found:
         limit = ", detection_limit=<smallest amount measurable>" if faults["zero"].any() else ""
+        shown = "parts" if parts[_MOST_LISTED:] else repr(list(parts))
+        true = 'If the zeros are true ones, as in counts, pass zeros="keep" to complr.\n' * bool(
+            limit
+        )
         raise DataError(
-            "Log-ratios need every part above zero, but:\n" + "\n".join(found) + "\n"
-            f"Fill them in first: data = mc.impute(data, parts={list(parts)!r}{limit})\n"
+            "Log-ratios need every part above zero, but:\n"
+            + "\n".join(found[:_MOST_LISTED])
+            + f"\n  and {len(found) - _MOST_LISTED:,} more" * bool(found[_MOST_LISTED:])
+            + "\n"
+            f"Fill them in first: data = mc.impute(data, parts={shown}{limit})\n{true}"
             "Rows with no part recorded cannot be filled in: drop them with "
             'data.dropna(subset=parts, how="all"), or pass missing="keep" to complr.'
         )

@@ -34,7 +34,7 @@ from multilevelcoda_pymc.prediction.grids import (
 )
 from multilevelcoda_pymc.prediction.mean_shares import arithmetic_mean, geometric_mean
 from multilevelcoda_pymc.prediction.measures import measure_of
-from multilevelcoda_pymc.prediction.predict import expected_name
+from multilevelcoda_pymc.prediction.predict import expected_name, outcome_name
 from multilevelcoda_pymc.prediction.risks import (
     SINCE_ENTRY,
     checked_times,
@@ -196,7 +196,9 @@ def marginal_means(
     keys = crossed(
         pd.DataFrame(settings), {"time": times} if times else {component_name: components}
     )
-    quantity = f"{kind} mean amount" if kind else f"expected {expected_name(surface)}"
+    quantity = (
+        f"{kind} mean {outcome_name(surface)}" if kind else f"expected {expected_name(surface)}"
+    )
     if scale == "link":
         quantity = link_name(surface).removeprefix("the ")
     if times:
@@ -240,8 +242,11 @@ def _capital(text: str) -> str:
 def _kind_of_mean(surface: Surface, scale: str, mean: str | None) -> str:
     """Which mean of a composition is wanted; '' for any other quantity."""
     if surface.response.composition and scale == "response":
-        kind = mean or ("geometric" if surface.family.residuals else "arithmetic")
+        family = surface.family
+        kind = mean or ("geometric" if family.residuals and not family.is_counted else "arithmetic")
         check_choice("mean", kind, ("geometric", "arithmetic"))
+        if kind == "geometric" and family.takes_zero_parts and not family.residuals:
+            raise Error("Parts that can be zero have no geometric mean. Drop mean=.")
         return kind
     if mean is not None:
         raise Error("mean= is for the amounts of a compositional outcome. Drop it.")

@@ -154,13 +154,13 @@ class MediationStudy:
             raise Error('The parts add up only on a linear scale. Pass mediation scale="link".')
 
         def blends(without: Columns, exposed: Columns) -> Iterator[Columns]:
-            for direction in recipe.contrasts:
+            for direction, to_log in zip(recipe.contrasts, recipe.to_logs, strict=True):
                 blend: Columns = {}
                 for names in (own for own in recipe.keywords().values() if own[0] in exposed):
                     start = np.array(
                         [(self._observed | without)[x] + 0 * exposed[x] for x in names]
                     )
-                    step = np.tensordot(direction, np.array([exposed[x] for x in names]) - start, 1)
+                    step = np.tensordot(to_log, np.array([exposed[x] for x in names]) - start, 1)
                     blend |= {x: start[k] + direction[k] * step for k, x in enumerate(names)}
                 yield blend
             yield exposed

@@ -63,7 +63,7 @@ class Population:
         sizes: dict[object, int] = {}
         for stage in stages if number is not None else ():
             for predictor in stage.surface.predictors:
-                sizes |= {group.stream: group.factor.shape[2] for group in predictor.groups}
+                sizes |= {group.stream: group.normals for group in predictor.groups}
                 if predictor.series is not None:
                     sizes[predictor.outcomes] = len(predictor.outcomes)
         pair, is_second = divmod(number or 0, 2)
@@ -89,7 +89,7 @@ class Population:
         if self.number is None:
             return eta
         for group, z in zip(predictor.groups, encoded.z, strict=True):
-            effects = (group.factor @ self._normals[group.stream]).reshape(
+            effects = group.scaled(self._normals[group.stream]).reshape(
                 eta.shape[1], len(eta), len(z), -1
             )
             for k, column in enumerate(z):

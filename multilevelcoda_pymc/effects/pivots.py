@@ -93,7 +93,7 @@ def _outcome_pivots(m: Fit) -> Estimates:
     assert recipe is not None
     draws = m.arrays()
     terms = m.equation.main.linear.labels
-    rotation = pivot_directions(len(recipe.parts)) @ recipe.contrasts
+    rotation = pivot_directions(len(recipe.parts)) @ recipe.to_logs
     values = np.einsum("kd,dsp->pks", rotation, draws.coefficients[0][..., : len(terms)])
     keys = crossed({"level": ["outcome"]}, pd.DataFrame({"term": terms}), {"part": recipe.parts})
     return Estimates(

@@ -122,7 +122,7 @@ def support_test(
     reference = replace(parts, base=None).amounts(grand_mean)[0]
     region = _observed_region(surface, parts, level, reference, SUPPORT)
     names = recipe.columns(level)
-    to_logs = np.linalg.pinv(recipe.contrasts, rcond=1e-10).T
+    to_logs = recipe.to_logs
     to_ball = np.linalg.pinv(region.axes).T @ to_logs
     centre = np.array([grand_mean.columns[name][0] for name in names])
     centre += np.log(region.centre / reference) @ recipe.contrasts

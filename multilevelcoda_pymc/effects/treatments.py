@@ -25,6 +25,11 @@ def treated(
     linear = {target.equation.name} if is_linear else set()  # the stages whose η enters linearly
     for stage in reversed(mediators):
         equation = stage.equation
+        if equation.family.takes_zero_parts:
+            raise Error(
+                f"Mediation shifts a composition's log-ratios, which {equation.family.name} lacks "
+                "where parts are zero. Model one part's count or share as the mediator."
+            )
         names = held[equation.name]
         users = [own for own in (*found, target) if names & own.equation.variables]
         is_additive = _is_additive(stage)

@@ -5,9 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.columns.response import Outcome, Response
 from multilevelcoda_pymc.families.family import (
-    NON_NEGATIVE,
     POSITIVE,
     Family,
     Given,
@@ -38,16 +36,6 @@ def _lognormal_mean(p: Given) -> Numbers:
     return np.exp(p.mu + p.sigma**2 / 2)
 
 
-def _log_of_positives(outcome: Outcome, _: Response) -> Array:
-    logs = np.log(np.where(outcome.y > 0, outcome.y, np.nan))
-    return np.where(np.isnan(logs), np.nanmean(logs), logs)
-
-
-def _hurdle_lognormal(y: Tensor, p: Given) -> Tensor:
-    positive = pm.logp(pm.LogNormal.dist(p.mu, p.sigma), pt.switch(y > 0, y, 1.0))
-    return pt.switch(y > 0, pt.log(p.psi) + positive, pt.log1p(-p.psi))
-
-
 def _gamma(y: Tensor, shape: Tensor, log_rate: Tensor) -> Tensor:
     return shape * (log_rate + pt.log(y)) - y * pt.exp(log_rate) - pt.gammaln(shape) - pt.log(y)
 
@@ -59,6 +47,45 @@ def _beta(y: Tensor, p: Given) -> Tensor:
     return (a - 1) * pt.log(y) + (b - 1) * pt.log1p(-y) + normaliser
 
 
+def beta_draws(rng: np.random.Generator, p: Given) -> Array:
+    """They never round to 0 or 1."""
+    shapes = (np.maximum(x * p.kappa, 1e-300) for x in (p.mu, 1 - p.mu))
+    return rng.beta(*shapes).clip(1e-300, 1 - 1e-16)
+
+
+LOGNORMAL = Family(
+    "lognormal",
+    lambda p: pm.LogNormal.dist(p.mu, p.sigma),
+    parameters=(SIGMA,),
+    support=POSITIVE,
+    mean=_lognormal_mean,
+    pilot=lambda outcome, _: np.log(outcome.y),
+    models_logs=True,
+    log_survival=lambda y, p: pm.logccdf(_normal(p), pt.log(y)),
+)
+GAMMA = Family(
+    "gamma",
+    # Off the log link, a new group's mean can fall below zero.
+    lambda p: pm.Gamma.dist(p.alpha, p.alpha / pt.maximum(p.mu, 0)),
+    links=_MEAN_LINKS,
+    parameters=(shape_parameter("alpha", 3),),
+    support=POSITIVE,
+    log_density=lambda y, p: _gamma(y, p.alpha, pt.log(p.alpha) - pt.log(p.mu)),
+    overdispersion=lambda p: 1 / p.alpha,
+)
+BETA = Family(
+    "beta",
+    # Under the priors, a mean can round to 0 or 1.
+    lambda p: pm.Beta.dist(*(pt.maximum(x * p.kappa, 1e-300) for x in (p.mu, 1 - p.mu))),
+    links=PROBABILITY_LINKS,
+    parameters=(shape_parameter("kappa", 10),),
+    support=Support(
+        "strictly between 0 and 1",
+        lambda y: (y > 0) & (y < 1),
+        "For zeros use family='hurdle_beta', and for ones too 'ordered_beta'.",
+    ),
+    log_density=_beta,
+)
 CONTINUOUS = (
     Family(
         "gaussian",
@@ -78,38 +105,8 @@ CONTINUOUS = (
             Parameter("nu", lambda _: prior("Gamma", alpha=2, beta=0.1), lambda _: 10),
         ),
     ),
-    Family(
-        "lognormal",
-        lambda p: pm.LogNormal.dist(p.mu, p.sigma),
-        parameters=(SIGMA,),
-        support=POSITIVE,
-        mean=_lognormal_mean,
-        pilot=_log_of_positives,
-        models_logs=True,
-        log_survival=lambda y, p: pm.logccdf(_normal(p), pt.log(y)),
-    ),
-    Family(
-        "hurdle_lognormal",
-        lambda p: pm.HurdleLogNormal.dist(p.psi, p.mu, p.sigma),
-        has_zero_mass=True,
-        parameters=(SIGMA, PSI),
-        support=NON_NEGATIVE,
-        mean=lambda p: p.psi * _lognormal_mean(p),
-        pilot=_log_of_positives,
-        models_logs=True,
-        log_density=_hurdle_lognormal,
-        random=lambda rng, p: (rng.random(p.mu.shape) < p.psi) * rng.lognormal(p.mu, p.sigma),
-    ),
-    Family(
-        "gamma",
-        # Off the log link, a new group's mean can fall below zero.
-        lambda p: pm.Gamma.dist(p.alpha, p.alpha / pt.maximum(p.mu, 0)),
-        links=_MEAN_LINKS,
-        parameters=(shape_parameter("alpha", 3),),
-        support=POSITIVE,
-        log_density=lambda y, p: _gamma(y, p.alpha, pt.log(p.alpha) - pt.log(p.mu)),
-        overdispersion=lambda p: 1 / p.alpha,
-    ),
+    LOGNORMAL,
+    GAMMA,
     Family(
         "gamma_constant_rate",
         lambda p: pm.Gamma.dist(p.b * p.mu, p.b),
@@ -123,13 +120,5 @@ CONTINUOUS = (
         ),
         support=POSITIVE,
     ),
-    Family(
-        "beta",
-        # Under the priors, a mean can round to 0 or 1.
-        lambda p: pm.Beta.dist(*(pt.maximum(x * p.kappa, 1e-300) for x in (p.mu, 1 - p.mu))),
-        links=PROBABILITY_LINKS,
-        parameters=(shape_parameter("kappa", 10),),
-        support=Support("strictly between 0 and 1", lambda y: (y > 0) & (y < 1)),
-        log_density=_beta,
-    ),
+    BETA,
 )

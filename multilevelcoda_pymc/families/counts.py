@@ -14,13 +14,13 @@ import pytensor.tensor as pt
 from multilevelcoda_pymc.families.continuous import PSI, shape_parameter
 from multilevelcoda_pymc.families.family import COUNT, Family, Given, Support
 from multilevelcoda_pymc.families.links import PROBABILITY_LINKS
-from multilevelcoda_pymc.graphs import Tensor
+from multilevelcoda_pymc.graphs import Numbers, Tensor, namespace
 
-_LARGEST_MEAN = 1e15  # Draws from the priors can exceed what NumPy's generators take.
+LARGEST_MEAN = 1e15  # Draws from the priors can exceed what NumPy's generators take.
 
 
 def _capped(p: Given) -> Tensor:
-    return pt.minimum(p.mu, _LARGEST_MEAN / 1000)
+    return pt.minimum(p.mu, LARGEST_MEAN / 1000)
 
 
 def _successes(y: Tensor, trials: Tensor | int, p: Given) -> Tensor:
@@ -34,6 +34,21 @@ def _successes(y: Tensor, trials: Tensor | int, p: Given) -> Tensor:
         log_success = pt.log1mexp(-pt.exp(pt.clip(p.eta, -36.0, 4.0))) + pt.minimum(p.eta + 36, 0.0)
         return y * log_success - (trials - y) * pt.exp(pt.minimum(p.eta, 600.0))
     return y * pt.log(p.p) + (trials - y) * pt.log1p(-p.p)
+
+
+def log_rising(x: Tensor, count: Tensor) -> Tensor:
+    """The log of x (x + 1) … (x + count − 1)."""
+    return pt.gammaln(x + count) - pt.gammaln(x)
+
+
+def _beta_shapes(p: Given) -> list[Numbers]:
+    """Under the priors, a mean can round to 0 or 1."""
+    return [namespace(x).maximum(x * p.kappa, 1e-300) for x in (p.p, 1 - p.p)]
+
+
+def _beta_binomial(y: Tensor, p: Given) -> Tensor:
+    a, b = _beta_shapes(p)
+    return log_rising(a, y) + log_rising(b, p.trials - y) - log_rising(p.kappa, p.trials)
 
 
 def _negative_binomial(y: Tensor, p: Given) -> Tensor:
@@ -74,6 +89,15 @@ _BINOMIAL = Family(
     random=lambda rng, p: rng.binomial(p.trials.astype(int), p.p.clip(0, 1)),
     mean_name="probability",
 )
+_BETA_BINOMIAL = replace(
+    _BINOMIAL,
+    name="beta_binomial",
+    distribution=lambda p: pm.BetaBinomial.dist(p.trials, *_beta_shapes(p)),
+    links=PROBABILITY_LINKS,
+    parameters=(shape_parameter("kappa", 10),),
+    log_density=_beta_binomial,
+    random=lambda rng, p: rng.binomial(p.trials.astype(int), rng.beta(*_beta_shapes(p))),
+)
 _BERNOULLI = Family(
     "bernoulli",
     lambda p: pm.Bernoulli.dist(p.p),
@@ -86,7 +110,7 @@ _BERNOULLI = Family(
     mean_name="probability",
 )
 
-_POISSON = Family(
+POISSON = Family(
     "poisson",
     lambda p: pm.Poisson.dist(_capped(p)),
     overdispersion=lambda _: 0.0,
@@ -94,30 +118,31 @@ _POISSON = Family(
     support=COUNT,
     log_density=lambda y, p: y * pt.log(p.mu) - p.mu,
     log_constant=lambda y, p: -pt.gammaln(y + 1),
-    random=lambda rng, p: rng.poisson(p.mu.clip(0, _LARGEST_MEAN)),
+    random=lambda rng, p: rng.poisson(p.mu.clip(0, LARGEST_MEAN)),
 )
-_NEGATIVE_BINOMIAL = Family(
+NEGATIVE_BINOMIAL = Family(
     "negativebinomial",
     lambda p: pm.NegativeBinomial.dist(_capped(p), p.alpha),
     overdispersion=lambda p: 1 / p.alpha,
-    links=_POISSON.links,
+    links=POISSON.links,
     parameters=(shape_parameter("alpha", 3),),
     support=COUNT,
     log_density=_negative_binomial,
-    log_constant=lambda y, p: pt.gammaln(y + p.alpha) - pt.gammaln(p.alpha) - pt.gammaln(y + 1),
+    log_constant=lambda y, p: log_rising(p.alpha, y) - pt.gammaln(y + 1),
     random=lambda rng, p: rng.poisson(
-        rng.gamma(p.alpha, p.mu.clip(0, _LARGEST_MEAN) / p.alpha).clip(0, _LARGEST_MEAN)
+        rng.gamma(p.alpha, p.mu.clip(0, LARGEST_MEAN) / p.alpha).clip(0, LARGEST_MEAN)
     ),
 )
 
 COUNTS = (
     _BERNOULLI,
     _BINOMIAL,
-    _POISSON,
-    _NEGATIVE_BINOMIAL,
-    _zero_inflated(_POISSON, lambda p: pm.ZeroInflatedPoisson.dist(p.psi, _capped(p))),
+    _BETA_BINOMIAL,
+    POISSON,
+    NEGATIVE_BINOMIAL,
+    _zero_inflated(POISSON, lambda p: pm.ZeroInflatedPoisson.dist(p.psi, _capped(p))),
     _zero_inflated(
-        _NEGATIVE_BINOMIAL,
+        NEGATIVE_BINOMIAL,
         lambda p: pm.ZeroInflatedNegativeBinomial.dist(p.psi, _capped(p), p.alpha),
     ),
 )

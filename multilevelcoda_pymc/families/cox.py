@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from multilevelcoda_pymc.arrays import Array, first_rows
 from multilevelcoda_pymc.columns.response import Outcome, Response
 from multilevelcoda_pymc.data.frames import combinations
-from multilevelcoda_pymc.families.events import event_times, rounding
+from multilevelcoda_pymc.families.events import event_times
 from multilevelcoda_pymc.families.family import NON_NEGATIVE, Family, Given, Hazard, Parameter
 from multilevelcoda_pymc.families.splines import chosen_knots, splines_of
 from multilevelcoda_pymc.graphs import Numbers, Tensor, namespace
@@ -26,9 +26,7 @@ from multilevelcoda_pymc.quadrature import early_nodes
 
 
 def _with_knots(response: Response, outcome: Outcome) -> Response:
-    response = replace(
-        response, knots=chosen_knots(response, outcome), rounding=rounding(response, outcome)
-    )
+    response = replace(response, knots=chosen_knots(response, outcome))
     splines = splines_of(response)
     times, weights = event_times(response, outcome)
     shares = splines.widths * (splines.rates(times) @ weights) / weights.sum()

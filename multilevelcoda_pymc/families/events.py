@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
+from msgspec.structs import replace
 
 from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.columns.response import Outcome, Response
+from multilevelcoda_pymc.columns.response import Outcome, Response, read_outcome
+from multilevelcoda_pymc.columns.rounding import EXACT, found_rounding
 from multilevelcoda_pymc.errors import DataError
-
-_HEAP = 0.08  # of the events, at one time
 
 
 def event_times(response: Response, outcome: Outcome) -> tuple[Array, Array]:
-    """With their weights."""
+    """With their weights. Rounded ones are at the middle of their steps."""
     is_event = outcome.censoring != 1
     times = outcome.last_seen[is_event]
     if not (times > 0).any():
@@ -22,6 +23,10 @@ def event_times(response: Response, outcome: Outcome) -> tuple[Array, Array]:
                 f"another value of {response.event}, or remove it from that column's categories."
             )
         raise DataError(f"{response.name} has no events after time zero. Check the event column.")
+    if rounding := outcome.rounding:
+        entry = None if outcome.entry is None else outcome.entry[is_event]
+        middles = np.mean(rounding.interval(times, entry), axis=0)
+        times = np.where(rounding.is_on_step(times), middles, times)
     return times, outcome.weights[is_event]
 
 
@@ -31,18 +36,17 @@ def event_quantiles(response: Response, outcome: Outcome, levels: Sequence[float
     return np.quantile(times, np.add(levels, -1e-9), weights=weights, method="inverted_cdf")
 
 
-def rounding(response: Response, outcome: Outcome) -> float:
-    """The step of times that are too coarse to take as exact, such as whole years; or zero.
-
-    They were rounded up, as a Kaplan–Meier curve reads them, unless some event is at zero.
-    """
-    times, weights = event_times(response, outcome)
-    distinct, codes = np.unique(times.round(9), return_inverse=True)
-    if outcome.censoring.max() > 1 or len(distinct) < 2:
-        return 0.0
-    step = float(np.diff(distinct).min())
-    is_regular = np.allclose((distinct / step).round(), distinct / step, rtol=0, atol=1e-3)
-    is_coarse = np.bincount(codes, weights).max() >= _HEAP * weights.sum() and len(
-        times
-    ) >= 3 * len(distinct)
-    return step * (1 if distinct[0] else -1) if is_regular and is_coarse else 0.0
+def with_rounding(response: Response, rows: pd.DataFrame) -> Response:
+    """With how its times are read: alike for all causes, and only if censored on the right."""
+    outcome = read_outcome(replace(response, cause=response.censor), rows)
+    is_event = outcome.censoring == bool(response.censor)
+    if outcome.censoring.max() > 1 or not is_event.any():
+        return response
+    times = outcome.y[0]
+    lengths = times if outcome.entry is None else times - outcome.entry
+    found = found_rounding(
+        times[is_event], lengths[is_event], outcome.weights[is_event], response.rounded
+    )
+    if found is None and response.rounded not in ("", EXACT):
+        raise DataError(f"{response.values[0]} does not come in regular steps. Drop rounded=.")
+    return replace(response, rounding=found)

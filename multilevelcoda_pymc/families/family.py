@@ -1,8 +1,9 @@
 """The `Family` record.
 
 Its functions take `p`, a namespace of the parameters by name, with `eta` (the main linear
-predictor), `link`, `response` and, for counts out of a total, `trials`. Given are NumPy arrays or
-PyTensor tensors that broadcast to (draws, rows); a vector's components come before those two axes.
+predictor), `etas` (all of them), `link`, `response` and, for counts out of a total, `trials`. These
+are NumPy arrays or PyTensor tensors that broadcast to (draws, rows); a vector's components come
+before those two axes.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -28,6 +29,7 @@ from multilevelcoda_pymc.priors.specs import PriorLike, Scale
 
 type Given = SimpleNamespace
 
+LOW_RANK = "low rank"  # the domain of residuals that are a packed `PartNoise`
 TILT = "(tilt)"  # the predictor through which strata and tv change a hazard's shape
 
 
@@ -42,6 +44,9 @@ class Parameter:
     labels: Callable[[Response], tuple[str, ...]] | None = None  # of a vector's components
     neutral: Callable[[Response], Array] | None = None  # its true value in a simulation, by default
     shapes: Callable[[Response], Array] | None = None  # of a curve's logs, (components, shapes)
+    # Each component's rough value. A parameter that has this always has a predictor for each, by
+    # default with the main formula's population terms.
+    pilot: Callable[[Outcome], Array] | None = None
 
     @property
     def link(self) -> Link:
@@ -68,6 +73,7 @@ class Support:
 
     description: str
     contains: Callable[[Array], Array]
+    remedy: str = "Correct those rows, or choose another family."
 
 
 REAL = Support("a finite number", np.isfinite)
@@ -113,7 +119,7 @@ class Family:
     # New outcomes in PyMC, with rows first, where no `distribution` has their density.
     simulator: Callable[[Given], Tensor] | None = None
     models_logs: bool = False  # whether η is the mean of the outcome's log
-    has_zero_mass: bool = False  # whether zero has a probability, and other values a density
+    atoms: tuple[float, ...] = ()  # the values that have a probability, where others have a density
     # Under a log link: the variance over the squared mean, apart from a count's 1 / mean.
     overdispersion: Callable[[Given], Array | float] | None = None
     # For a composition of independent gamma variables: their power, log scales and shapes.
@@ -124,6 +130,9 @@ class Family:
     description: str = ""  # for a report's methods, if its name and link do not say enough
     source: str = ""  # what to cite
     hazard: Hazard | None = None
+    # If each row has normal residuals that the backends add to η: the likelihood without them.
+    log_marginal: Callable[[Array, Given], Array] | None = None
+    is_softmax: bool = True  # whether a composition's expected shares are the softmax of its logs
 
     @property
     def has_baseline(self) -> bool:
@@ -141,9 +150,23 @@ class Family:
         """Whether the parent parameter has several components."""
         return self.outcome in ("nominal", "multivariate", "composition")
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether it is of a composition of counts, whose sum is the trials."""
+        return self.outcome == "composition" and self.is_discrete
+
+    @property
+    def takes_zero_parts(self) -> bool:
+        return self.outcome == "composition" and (self.is_discrete or bool(self.atoms))
+
     @cached_property
     def is_discrete(self) -> bool:
-        if self.support is COUNT or self.outcome in ("binary", "trials", "ordinal", "nominal"):
+        if self.support.contains is COUNT.contains or self.outcome in (
+            "binary",
+            "trials",
+            "ordinal",
+            "nominal",
+        ):
             return True
         if self.distribution is None or self.is_vector:
             return False
@@ -164,10 +187,12 @@ class Family:
         eta = etas[self.parent] if self.is_vector else etas[self.parent][0]
         with np.errstate(over="ignore"):
             linked = {
-                q.name: q.link.inverse(etas[q.name][0]) for q in self.parameters if q.name in etas
+                q.name: q.link.inverse(etas[q.name] if q.labels else etas[q.name][0])
+                for q in self.parameters
+                if q.name in etas
             }
             linked[self.parent] = link.inverse(eta)
-        p = SimpleNamespace(**others, **linked, eta=eta, link=link, response=response)
+        p = SimpleNamespace(**others, **linked, eta=eta, etas=etas, link=link, response=response)
         if self.hazard:
             p.tilt = etas.get(TILT)
             p.entry = None

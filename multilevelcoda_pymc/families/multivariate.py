@@ -1,7 +1,7 @@
 """Several normal outcomes, and compositions as outcomes.
 
-The linear predictor of a composition is the ilr of its mean. All three densities are those of the
-ilr coordinates, so they can be compared with each other under any partition.
+The linear predictor of a composition is the coordinates of its mean. Every density is that of the
+ilr coordinates, so they can be compared with each other under any partition or contrasts.
 """
 
 from dataclasses import replace
@@ -23,10 +23,15 @@ from multilevelcoda_pymc.priors.specs import prior
 from multilevelcoda_pymc.simplex.operations import close_logs
 
 _UNCORRELATED = np.ones((1, 1, 1, 1))  # for a single coordinate
-_PARTS = Support("above zero", lambda y: ~(y <= 0))
+_PARTS = Support(
+    "above zero",
+    lambda y: ~(y <= 0),
+    "For counts use family='dirichlet_multinomial', and for amounts with true zeros "
+    "'hurdle_dirichlet'. Fill in rounded zeros with mc.impute.",
+)
 
 
-def _parts(response: Response) -> tuple[str, ...]:
+def part_names(response: Response) -> tuple[str, ...]:
     return response.composition.parts if response.composition else ()
 
 
@@ -41,12 +46,18 @@ def _pilot_coordinates(outcome: Outcome, response: Response) -> Array:
 
 
 def centred_logs(z: Numbers, p: Given) -> Numbers:
-    """The clr of ilr coordinates, with components first."""
-    return namespace(z).tensordot(p.response.composition.contrasts, z, 1)
+    """The clr of coordinates, with components first."""
+    return namespace(z).tensordot(p.response.composition.to_logs, z, 1)
 
 
-def _amounts(logs: Array, p: Given) -> Array:
+def amounts(logs: Array, p: Given) -> Array:
     return close_logs(logs, p.response.composition.total, axis=0)
+
+
+def pilot_with_zeros(outcome: Outcome, response: Response) -> Array:
+    """Each row's shares are mixed with the average ones, so that none is zero."""
+    shares = outcome.y / outcome.y.sum(0)
+    return _coordinates(2 * shares + shares.mean(1, keepdims=True), response)
 
 
 def _log_shares(y: Numbers, _: Response) -> Numbers:
@@ -68,7 +79,7 @@ def _log_gammas(shapes: Tensor) -> Tensor:
     return pt.log(pm.Gamma.dist(shapes + 1, 1)) - pm.Exponential.dist(shapes)
 
 
-def _dirichlet_shapes(p: Given) -> Numbers:
+def dirichlet_shapes(p: Given) -> Numbers:
     return p.kappa * namespace(p.mu).exp(log_softmax(centred_logs(p.mu, p)))
 
 
@@ -87,24 +98,24 @@ def _normal_draws(rng: np.random.Generator, p: Given) -> Array:
 
 
 def _normal_residuals(p: Given, normals: Array) -> Array:
-    white = p.response.composition.contrasts.T @ normals
+    white = p.response.composition.axes.T @ normals
     correlated = np.einsum("ijs,jn->isn", getattr(p, "rescor", _UNCORRELATED)[..., 0], white)
     return centred_logs(p.sigma * correlated, p)
 
 
 def _dirichlet_logs(p: Given) -> Array:
-    return special.psi(_dirichlet_shapes(p))
+    return special.psi(dirichlet_shapes(p))
 
 
 def _dirichlet_density(y: Tensor, p: Given) -> Tensor:
-    shapes = _dirichlet_shapes(p)
-    jacobian = np.log(len(_parts(p.response))) / 2
+    shapes = dirichlet_shapes(p)
+    jacobian = np.log(len(part_names(p.response))) / 2
     return pt.gammaln(p.kappa) + (shapes * y - pt.gammaln(shapes)).sum(0) + jacobian
 
 
 def _dirichlet_draws(rng: np.random.Generator, p: Given) -> Array:
-    shapes = _dirichlet_shapes(p)
-    return _amounts(log_gamma_draws(rng, shapes, shapes.shape), p)
+    shapes = dirichlet_shapes(p)
+    return amounts(log_gamma_draws(rng, shapes, shapes.shape), p)
 
 
 def sgb_shapes(p: Given) -> dict[str, Numbers]:
@@ -121,11 +132,11 @@ def sgb_parameters(p: Given) -> tuple[Numbers, Numbers, Numbers]:
 
 
 def _sgb_density(y: Tensor, p: Given) -> Tensor:
-    return log_ratio_density(y, *sgb_parameters(p)) + np.log(len(_parts(p.response))) / 2
+    return log_ratio_density(y, *sgb_parameters(p)) + np.log(len(part_names(p.response))) / 2
 
 
 def _sgb_partial(y: Tensor, p: Given) -> Tensor:
-    size = len(_parts(p.response))
+    size = len(part_names(p.response))
     logs = y[:size]
     observed = y[size:]
     return log_ratio_density(logs, *sgb_parameters(p), observed) + pt.log(observed.sum(0)) / 2
@@ -133,7 +144,7 @@ def _sgb_partial(y: Tensor, p: Given) -> Tensor:
 
 def _sgb_draws(rng: np.random.Generator, p: Given) -> Array:
     a, log_b, shapes = sgb_parameters(p)
-    return _amounts(log_b + log_gamma_draws(rng, shapes, log_b.shape) / a, p)
+    return amounts(log_b + log_gamma_draws(rng, shapes, log_b.shape) / a, p)
 
 
 def _sgb_simulator(p: Given) -> Tensor:
@@ -171,37 +182,38 @@ MULTIVARIATE_NORMAL = Family(
 )
 
 
-def _of_compositions(family: Family) -> Family:
+def of_compositions(family: Family) -> Family:
     return replace(
         family,
         outcome="composition",
         support=_PARTS,
         pilot=_pilot_coordinates,
-        mean=lambda p: _amounts(centred_logs(p.mu, p), p),
+        mean=lambda p: amounts(centred_logs(p.mu, p), p),
     )
 
 
-LOGISTIC_NORMAL = _of_compositions(
+LOGISTIC_NORMAL = of_compositions(
     replace(
         MULTIVARIATE_NORMAL,
         name="logistic_normal",
         distribution=None,
         simulator=lambda p: _simulated_amounts(centred_logs(_normal(p).T, p), p),
         prepare=_coordinates,
-        random=lambda rng, p: _amounts(centred_logs(_normal_draws(rng, p), p), p),
+        log_density=lambda y, p: _normal_density(y, p) + p.response.composition.log_volume,
+        random=lambda rng, p: amounts(centred_logs(_normal_draws(rng, p), p), p),
         residuals=_normal_residuals,
         mean_name="geometric mean",
     )
 )
 
-DIRICHLET = _of_compositions(
+DIRICHLET = of_compositions(
     Family(
         "dirichlet",
         parameters=(shape_parameter("kappa", 30),),
         prepare=_log_shares,
         log_density=_dirichlet_density,
         random=_dirichlet_draws,
-        simulator=lambda p: _simulated_amounts(_log_gammas(_dirichlet_shapes(p)), p),
+        simulator=lambda p: _simulated_amounts(_log_gammas(dirichlet_shapes(p)), p),
         expected_logs=_dirichlet_logs,
         mean_name="arithmetic mean",
     )
@@ -211,10 +223,10 @@ _SPREADS = Parameter(
     "s",
     lambda scale: prior("LogNormal", mu=np.log(scale.residual), sigma=1),
     lambda scale: scale.residual,
-    labels=_parts,
+    labels=part_names,
 )
 
-_SGB = _of_compositions(
+_SGB = of_compositions(
     Family(
         "sgb",
         parameters=(

@@ -12,10 +12,14 @@ from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.errors import DataError, Error, FormulaError, check_choice, listing
 from multilevelcoda_pymc.families.categories import CATEGORICAL, CUMULATIVE
 from multilevelcoda_pymc.families.continuous import CONTINUOUS
+from multilevelcoda_pymc.families.counted import COUNTED, LOW_RANK_COUNTS
 from multilevelcoda_pymc.families.counts import COUNTS
 from multilevelcoda_pymc.families.cox import COX
 from multilevelcoda_pymc.families.family import Family
+from multilevelcoda_pymc.families.hurdle_dirichlet import HURDLE_DIRICHLET
+from multilevelcoda_pymc.families.hurdles import HURDLES
 from multilevelcoda_pymc.families.links import LINKS
+from multilevelcoda_pymc.families.many_parts import LOW_RANK_NORMAL
 from multilevelcoda_pymc.families.multivariate import (
     DIRICHLET,
     LOGISTIC_NORMAL,
@@ -23,10 +27,24 @@ from multilevelcoda_pymc.families.multivariate import (
     SGB_FAMILY,
     SGB_GIVEN_A,
 )
+from multilevelcoda_pymc.families.ordered_beta import ORDERED_BETA
 from multilevelcoda_pymc.families.weibull import WEIBULL
 
-_NAMED = (*CONTINUOUS, WEIBULL, *COUNTS, CUMULATIVE, CATEGORICAL, COX, DIRICHLET, SGB_FAMILY)
-_VARIANTS = (MULTIVARIATE_NORMAL, LOGISTIC_NORMAL, SGB_GIVEN_A)
+_NAMED = (
+    *CONTINUOUS,
+    ORDERED_BETA,
+    WEIBULL,
+    *COUNTS,
+    *HURDLES,
+    CUMULATIVE,
+    CATEGORICAL,
+    COX,
+    DIRICHLET,
+    SGB_FAMILY,
+    HURDLE_DIRICHLET,
+    *COUNTED,
+)
+_VARIANTS = (MULTIVARIATE_NORMAL, LOGISTIC_NORMAL, SGB_GIVEN_A, LOW_RANK_NORMAL, LOW_RANK_COUNTS)
 _BUILT_IN = {family.name: family for family in (*_NAMED, *_VARIANTS)}
 _REGISTERED: dict[str, Family] = {}
 
@@ -77,13 +95,16 @@ def variant(family: Family, response: Response) -> Family:
     if family.name == "gaussian" and response.labels:
         family = LOGISTIC_NORMAL if response.composition else MULTIVARIATE_NORMAL
 
+    if response.rank:
+        family = _BUILT_IN.get(f"{family.name}_of_low_rank", family)
     name = f"The {family.name} family"
     if family.outcome == "composition" and not response.composition:
         raise FormulaError(f"{name} is for compositions. Write 'ilr ~ …' on mc.complr's result.")
     if response.labels and family.outcome not in ("composition", "multivariate"):
-        raise FormulaError(f"{name} takes one outcome. Use gaussian, or dirichlet or sgb for ilr.")
+        allowed = listing(f.name for f in _NAMED if f.outcome == "composition")
+        raise FormulaError(f"{name} takes one outcome. Use gaussian; or for ilr, one of {allowed}.")
     if (family.outcome == "trials") != bool(response.trials):
-        raise FormulaError("p(successes, trials) ~ … and family='binomial' must be used together.")
+        raise FormulaError("p(successes, trials) ~ … must be used together with a binomial family.")
     if response.entry and family.hazard is None:
         allowed = listing(f.name for f in _NAMED if f.hazard)
         raise FormulaError(
@@ -98,20 +119,35 @@ def variant(family: Family, response: Response) -> Family:
 def check_outcome(family: Family, response: Response, outcome: Outcome, rows: pd.DataFrame) -> None:
     """Refuse values that the family gives no probability to."""
     name = response.values[0] if response.cause else response.name
+    name = "every part" if response.composition else name
     refuse_rows(
         rows,
         ~family.support.contains(outcome.y).all(0),
         f"For the {family.name} family {name} must be {family.support.description}, but is not",
-        "Correct those rows, or choose another family.",
+        family.support.remedy,
     )
     if family.is_discrete:
         problem = f"For the {family.name} family {response.name} must be a whole number, but is not"
         remedy = "Correct those rows, or choose another family."
         refuse_rows(rows, (outcome.y % 1 != 0).any(0), problem, remedy)
+    if response.composition and family.takes_zero_parts:
+        check_occurrence(response, outcome, rows)
     if outcome.trials is not None:
         bad = (outcome.y[0] > outcome.trials) | (outcome.trials % 1 != 0)
         problem = f"{response.trials} is not a whole number at least as large as {response.name}"
         refuse_rows(rows, bad, problem, "The form is p(successes, trials).")
+
+
+def check_occurrence(response: Response, outcome: Outcome, rows: pd.DataFrame) -> None:
+    """Refuse a row with nothing in it, and a part that is never there."""
+    assert response.composition
+    is_there = outcome.y > 0
+    refuse_rows(rows, ~is_there.any(0), "Every part is zero", "Remove those rows.")
+    if absent := np.array(response.composition.parts)[~is_there.any(1)].tolist():
+        raise DataError(
+            f"{listing(absent)} never occurs in the {len(rows):,} rows used, so nothing is known "
+            "of its share. Leave it out with comp.subset, or merge it with comp.amalgamate."
+        )
 
 
 def check_variation(response: Response, values: np.ndarray) -> None:

@@ -32,10 +32,17 @@ class RowKind:
 
         xp = namespace(y)
         own = y[:, self.rows]
-        if outcome.rounding and self.name == "interval":
-            lower = own - max(outcome.rounding, 0)
-            lower = xp.maximum(lower, 0 if outcome.entry is None else outcome.entry[self.rows])
-            return {"y": prepared(lower), "upper": prepared(own - min(outcome.rounding, 0))}
+        if rounding := outcome.rounding:
+            times = outcome.y[0, self.rows]
+            if self.name == "interval":
+                entry = None if outcome.entry is None else outcome.entry[self.rows]
+                lower, upper = rounding.interval(times, entry)
+                return {
+                    "y": prepared(own + (lower - times)),
+                    "upper": prepared(own + (upper - times)),
+                }
+            if self.name == "right":
+                own = own + rounding.delay(outcome.y[0])[self.rows]
         data = {"y": prepared(own)}
         if self.name == "partial":
             gaps = xp.isnan(data["y"])
@@ -51,7 +58,11 @@ def row_kinds(outcome: Outcome) -> list[RowKind]:
     names = (*CENSORING, "partial")
     codes = np.where(np.isnan(outcome.y).any(0), len(CENSORING), outcome.censoring)
     if outcome.rounding:  # An event then lies somewhere within its step.
-        codes = np.where(codes == 0, CENSORING.index("interval"), codes)
+        codes = np.where(
+            (codes == 0) & outcome.rounding.is_on_step(outcome.y[0]),
+            CENSORING.index("interval"),
+            codes,
+        )
     return [RowKind(names[code], np.flatnonzero(codes == code)) for code in np.unique(codes)]
 
 

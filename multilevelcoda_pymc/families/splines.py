@@ -8,7 +8,7 @@ from scipy.interpolate import BSpline
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.response import Outcome, Response
-from multilevelcoda_pymc.families.events import event_quantiles
+from multilevelcoda_pymc.families.events import event_quantiles, event_times
 from multilevelcoda_pymc.graphs import Numbers, namespace
 
 _DEGREE = 3
@@ -22,9 +22,8 @@ def chosen_knots(response: Response, outcome: Outcome) -> tuple[float, ...]:
     is_large = outcome.weights[outcome.censoring != 1].sum() >= _MANY_EVENTS
     levels = [0.08, 0.28, 0.5, 0.72, 0.92] if is_large else [0.25, 0.5, 0.75]
     start = 0.0 if outcome.entry is None else outcome.entry.min()
-    breaks = np.unique(
-        [start, *event_quantiles(response, outcome, levels), outcome.last_seen.max()]
-    )
+    end = max(outcome.last_seen.max(), event_times(response, outcome)[0].max())
+    breaks = np.unique([start, *event_quantiles(response, outcome, levels), end])
     widths = np.diff(breaks)
     middles = (breaks[:-1] + widths / 2)[widths > _LONGEST * widths.sum()]
     return tuple(np.pad(np.union1d(breaks, middles), _DEGREE, mode="edge").tolist())

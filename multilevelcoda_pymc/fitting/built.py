@@ -16,6 +16,7 @@ from multilevelcoda_pymc.model.attachment import check_identity, checked_posteri
 from multilevelcoda_pymc.model.binding import Data, Formula
 from multilevelcoda_pymc.model.generative import generative_model, is_unchanged
 from multilevelcoda_pymc.model.model import Model
+from multilevelcoda_pymc.model.ranks import Rank
 from multilevelcoda_pymc.model.specification import Families, Links, specify
 from multilevelcoda_pymc.priors.choice import PriorTable
 from multilevelcoda_pymc.priors.specs import GivenPriors
@@ -101,6 +102,7 @@ def build(
     strata: str | None = None,
     psu: str | None = None,
     subset: Subset = None,
+    rank: Rank = None,
 ) -> BuiltModel:
     """Check a model against its data and set its priors, without sampling.
 
@@ -108,4 +110,4 @@ def build(
     `.attach(idata)`.
     """
     selection = Selection.of(weights, frequency_weights, strata, psu, subset)
-    return BuiltModel(specify(formula, data, family, link, priors, selection))
+    return BuiltModel(specify(formula, data, family, link, priors, selection, rank))

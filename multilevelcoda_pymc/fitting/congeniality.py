@@ -43,12 +43,24 @@ def left_out_of(data: Data, model: Model) -> Iterator[str]:
         yield f"the outcome {listing(absent)} (pass it in outcomes=)"
     if share < _NOTABLE:
         return
+
+    def is_followed(product: Product) -> bool:
+        """The imputation lets a complete covariate act through a curve."""
+        read = columns(product.variables)
+        return len(read) == 1 and not read & record.filled.keys()
+
     products = (product for own in design.predictors for product in own.all_products())
-    curved = list(dict.fromkeys(own.name for own in products if _is_curved(own, record)))
+    curved = list(
+        dict.fromkeys(
+            own.name for own in products if _is_curved(own, record) and not is_followed(own)
+        )
+    )
     curved += dict.fromkeys(f"tv({t.name})" for own in design.written for t in own.time_varying)
     if curved:
         remedy = "for an interaction with a complete factor, pass that as by="
         yield f"the interactions or curves {listing(curved)} ({remedy})"
+    if numbers := sorted(design.factor_variables & record.numbers):
+        yield f"the categories of {listing(numbers)} (give them the type 'category' first)"
     if absent := sorted(predictors - record.used):
         yield f"{listing(absent)} (pass them in covariates=)"
     grouped = {ids[-1] for ids in design.groupings}

@@ -7,6 +7,7 @@ from multilevelcoda_pymc.columns.selection import Subset
 from multilevelcoda_pymc.fitting.built import build
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.model.binding import Data, Formula
+from multilevelcoda_pymc.model.ranks import Rank
 from multilevelcoda_pymc.model.specification import Families, Links
 from multilevelcoda_pymc.priors.specs import GivenPriors
 
@@ -27,6 +28,7 @@ def fit(
     strata: str | None = None,
     psu: str | None = None,
     subset: Subset = None,
+    rank: Rank = None,
     tune: int | None = None,
     target_accept: float | None = None,
     cores: int | None = None,
@@ -59,6 +61,9 @@ def fit(
         else the rows.
     subset
         Fit only these rows, and keep the whole design: a condition such as "Age >= 65", or a mask.
+    rank
+        For a composition as the outcome, how many factors its group and residual covariances have,
+        or "full". By default they are in full up to 15 parts, and beyond have up to three factors.
     target_accept
         NUTS's acceptance target. By default 0.8, raised automatically if any draw diverges.
     cores
@@ -80,6 +85,7 @@ def fit(
         strata=strata,
         psu=psu,
         subset=subset,
+        rank=rank,
     )
     return built.fit(
         draws,

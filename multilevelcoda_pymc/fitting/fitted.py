@@ -216,8 +216,8 @@ class Fit:
             )
         if self.spec.left_out:
             found.append(
-                f"The imputation left out {'; '.join(self.spec.left_out)}. Effects that involve "
-                "the filled values may be biased, mostly towards zero."
+                f"The imputation left out {'; '.join(self.spec.left_out)}. Effects of the filled "
+                "values, and those adjusted for them, may be biased."
             )
         if design.lacks_adjustment:
             found.append(
@@ -322,6 +322,8 @@ class Fit:
         ]
         if self.design.equations[0].response.event:
             lines.append(f"Events:  {self._events()}")
+        if rounding := self.design.equations[0].response.rounding:
+            lines.append(f"Times:   read as {rounding}; to change that, see rounded= in censored")
         if self.design.equations[1:] and not self.design.is_competing:
             own_rows = (f"{len(own.data):,} for {own.equation.name}" for own in self.outcomes)
             lines.append(f"Rows:    {', '.join(own_rows)}")

@@ -18,6 +18,7 @@ from multilevelcoda_pymc.fitting.sampling import sample_posterior
 from multilevelcoda_pymc.model.binding import Data, Formula
 from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.model import Model
+from multilevelcoda_pymc.model.ranks import Rank
 from multilevelcoda_pymc.model.separation import separated_columns
 from multilevelcoda_pymc.model.specification import Families, Links, bound, specify
 from multilevelcoda_pymc.priors.specs import GivenPriors
@@ -45,6 +46,7 @@ def fit_imputations(
     strata: str | None = None,
     psu: str | None = None,
     subset: Subset = None,
+    rank: Rank = None,
     tune: int | None = None,
     target_accept: float | None = None,
     executor: Executor = None,
@@ -62,8 +64,8 @@ def fit_imputations(
     settings = Settings(draws, tune, chains, 0, target_accept, backend)
     settings.check()
     selection = Selection.of(weights, frequency_weights, strata, psu, subset)
-    first = specify(formula, data[0], family, link, priors, selection)
-    others = [bound(formula, own, family, link, priors, selection) for own in data[1:]]
+    first = specify(formula, data[0], family, link, priors, selection, rank)
+    others = [bound(formula, own, family, link, priors, selection, rank) for own in data[1:]]
     for other in others:
         _check_alike(first, other)
     models = chain([first], (Model(first.spec, other.rows) for other in others))

@@ -10,6 +10,7 @@ from arviz_stats.base import array_stats
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import check_probability, listing
 from multilevelcoda_pymc.model.variables import AUXILIARY, SAMPLE
+from multilevelcoda_pymc.terms.horseshoe import PART_BETA
 
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
@@ -39,7 +40,9 @@ def parameter_names(posterior: xr.Dataset) -> dict[str, list[str]]:
             names[str(name)] = [str(name)]
         elif variable.ndim == 3:
             labels = posterior.indexes[variable.dims[2]][_is_shown(variable)]
-            names[str(name)] = [label if name == "beta" else f"{name}({label})" for label in labels]
+            names[str(name)] = [
+                label if name in ("beta", PART_BETA) else f"{name}({label})" for label in labels
+            ]
     return names
 
 

@@ -7,6 +7,9 @@ from itertools import product
 from multilevelcoda_pymc.formula.syntax import MisplacedError, Node, whole_number
 
 MAX_TERMS = 1000
+MANY_PARTS = (
+    " For many parts, pass priors={'ilr': mc.Prior('Horseshoe')}, or the same for its level."
+)
 
 type Factors = tuple[Node, ...]
 
@@ -164,4 +167,4 @@ def check_term_count(count: int, place: Node) -> None:
     """Refuse a formula that expands beyond any real model."""
     if count > MAX_TERMS:
         message = f"The formula expands to over {MAX_TERMS:,} columns. Use fewer terms or levels."
-        raise MisplacedError(place.start, message)
+        raise MisplacedError(place.start, message + MANY_PARTS * ("ilr" in str(place)))

@@ -55,11 +55,7 @@ def chosen_method(m: Fit, method: str | None) -> str:
         )
     methods = []
     if len(m.equation.predictors) == 1:
-        if (
-            link == "identity"
-            and (family.is_normal or family.models_logs)
-            and not family.has_zero_mass
-        ):
+        if link == "identity" and (family.is_normal or family.models_logs) and not family.atoms:
             methods = ["residual"]
         elif link in _LATENT_VARIANCE and family.outcome in ("binary", "trials", "ordinal"):
             methods = ["theoretical"] if family.outcome == "ordinal" else ["theoretical", "delta"]

@@ -64,10 +64,10 @@ def refuse_true_zeros(parts: Sequence[str], values: Array, limits: Array, is_giv
         raise DataError(
             f"The zeros of {listing(named, 5)} cannot be rounded small amounts: {parts[k]!r} is "
             f"zero in {absent[k]:.0%} of the rows, yet typically {shares[k]:.0%} of the others. "
-            "Filling them in would bias the shares. Model counts with a count family "
-            f'("p({parts[k]}, total) ~ …" with family="binomial", or "negativebinomial"), and '
-            "predictors with shares(...). Drop rows in which nothing was recorded. If the zeros "
-            "are rounded after all, pass rounded=True."
+            'Filling them in would bias the shares. Keep them with complr(zeros="keep"), and model '
+            'an outcome with family="dirichlet_multinomial" if it is counted, else '
+            '"hurdle_dirichlet". Write predictors as two_part(…) or shares(…). Drop rows in which '
+            "nothing was recorded. If the zeros are rounded after all, pass rounded=True."
         )
 
 

@@ -15,7 +15,8 @@ from multilevelcoda_pymc.imputation.variables import Variable
 
 WARM_UP = 20  # cycles
 BETWEEN = 5  # cycles from one imputation to the next
-_BEYOND_CHANCE = 5  # clusters of several rows with just one known value, where none has two
+_BEYOND_CHANCE = 5  # clusters of several rows with just one known value
+_REMEASURED = 0.1  # and the further values, as a share of those, that say too little about change
 _FEWEST_CLUSTERS = 20  # from which a level's means are worth their columns
 
 
@@ -32,10 +33,12 @@ class Levels:
         for depth, codes in enumerate(self.codes):
             own = np.unique(codes[known], return_inverse=True)[1]
             repeats = len(own) - own.max() - 1
-            # A value that is only ever written once per person, as at baseline, is theirs.
-            lone = (np.bincount(codes)[codes[known]] > 1).sum()
-            is_told = repeats or (depth == len(self.codes) - 1 and lone >= _BEYOND_CHANCE)
-            if is_told and is_constant_within(values[known], own):
+            # A value that is hardly ever written twice for a person, as at baseline, is theirs.
+            lone = (np.bincount(codes)[codes[known]] > 1).sum() - 2 * repeats
+            is_baseline = depth == len(self.codes) - 1 and lone >= max(
+                _BEYOND_CHANCE, repeats / _REMEASURED
+            )
+            if is_baseline or (repeats and is_constant_within(values[known], own)):
                 return depth
         return None
 

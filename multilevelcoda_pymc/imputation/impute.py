@@ -30,7 +30,7 @@ from multilevelcoda_pymc.errors import (
 from multilevelcoda_pymc.imputation.absences import refuse_true_zeros, unlived_rows
 from multilevelcoda_pymc.imputation.account import account, filled_counts
 from multilevelcoda_pymc.imputation.gaps import Gaps, Limits, detection_limits
-from multilevelcoda_pymc.imputation.joint import Roles, Start, Version, chained
+from multilevelcoda_pymc.imputation.joint import Roles, Start, Version, chained, is_coded
 from multilevelcoda_pymc.imputation.logratio_em import LogRatioModel
 from multilevelcoda_pymc.imputation.outcomes import outcome_columns
 from multilevelcoda_pymc.imputation.record import KEY, Record
@@ -163,8 +163,10 @@ def impute(
     if message := account(frames[0], names, start, counts, how, left_out):
         warn(message, DataWarning)
     shares = {name: sum(n.values()) / len(frame) for name, n in counts.items() if any(n.values())}
+    numeric = (x for x in roles.covariates if x not in kept and frame[x].dtype.kind in "iuf")
+    plain = {x for x in numeric if not is_coded(frame[x].dropna().to_numpy(float))}
     record = Record(
-        {x for x in frame if isinstance(x, str)}, {*used, *names}, shares, list(roles.by)
+        {x for x in frame if isinstance(x, str)}, {*used, *names}, shares, list(roles.by), plain
     )
     labels = _RowLabels(x for rows in left_out.values() for x in rows.tolist())
     for result in frames:

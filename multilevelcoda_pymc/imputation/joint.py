@@ -26,6 +26,8 @@ from multilevelcoda_pymc.imputation.variables import Categorical, Numeric, Parts
 
 MAX_LEVELS = 100
 _FEW_VALUES = 6  # Numbers with no more are taken for ordered categories.
+_MOST_CODES = 20  # So are this many whole ones, if they have the rows.
+_ROWS_PER_CODE = 25
 _FEWEST_KNOWN = 3
 _ROWS_PER_CURVE = 60  # for each column, from which complete numbers may act through a curve
 _AVERAGED = 40  # cycles, for a single imputation
@@ -120,6 +122,13 @@ def chained(
             for name in wanted:
                 values[name][rows] = model.values(name)
         yield Version(logs[start.usable] if start else logs, values)
+
+
+def is_coded(values: Array) -> bool:
+    """Whether these known numbers are few enough to take for ordered categories."""
+    distinct = np.unique(values)
+    may_be_codes = len(distinct) <= min(_MOST_CODES, len(values) / _ROWS_PER_CODE)
+    return len(distinct) <= _FEW_VALUES or (may_be_codes and not (distinct % 1).any())
 
 
 def _check_whole_clusters(frame: pd.DataFrame, roles: Roles, wanted: list[str]) -> None:
@@ -228,7 +237,7 @@ class _JointModel:
                 f"{name!r} is known in {len(known)} rows, too few to impute from. Leave it out."
             )
         distinct, first, codes = np.unique(values[known], return_index=True, return_inverse=True)
-        if not is_text and len(distinct) > _FEW_VALUES:
+        if not is_text and not is_coded(values[known]):
             return self._numeric(values), None
         if len(distinct) > MAX_LEVELS:
             raise DataError(

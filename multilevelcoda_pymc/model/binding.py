@@ -1,7 +1,7 @@
 """Binding formula text to data: the rows to fit and the frozen design."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Protocol
 
@@ -29,8 +29,9 @@ from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.latent_learning import latent_compositions, learn_latent_means
 from multilevelcoda_pymc.model.learning import learn_equation, learner_for
 from multilevelcoda_pymc.model.measurement import implied_statement
+from multilevelcoda_pymc.model.ranks import Rank, set_ranks
 from multilevelcoda_pymc.model.row_choice import RowChoice
-from multilevelcoda_pymc.model.statements import Kind, Statement, statements
+from multilevelcoda_pymc.model.statements import Kind, Statement, set_horseshoes, statements
 from multilevelcoda_pymc.model.surveys import learn_survey
 from multilevelcoda_pymc.model.timing import with_timeline
 from multilevelcoda_pymc.terms.learning import Learner
@@ -67,7 +68,12 @@ def with_independent_rows(formula: Formula, idvar: str) -> str:
 
 
 def bind(
-    formula: str, data: Data, kinds: Sequence[Kind], selection: Selection
+    formula: str,
+    data: Data,
+    kinds: Sequence[Kind],
+    selection: Selection,
+    rank: Rank,
+    horseshoes: Mapping[str, float | None],
 ) -> tuple[Design, pd.DataFrame, int]:
     """The design, the rows of the columns that it reads, and how many were too incomplete."""
     whole = as_pandas(data.data if isinstance(data, Composition) else data)
@@ -81,6 +87,9 @@ def bind(
         frame = chosen_rows(whole, selection.subset)
         for statement in written:
             statement.response = _weighted(statement.response, frame, selection)
+            set_horseshoes(statement, recipes, horseshoes)
+        is_sampled = bool(labels) or any(own.response.has_survey_weights for own in written)
+        set_ranks(written, recipes, rank, is_sampled)
         written = [own for statement in written for own in _of_cohort(statement, whole, recipes)]
         choice = RowChoice(frame, written, recipes, timeline, labels)
         design = Design(formula, (), recipes, None, timeline)

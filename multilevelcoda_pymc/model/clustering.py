@@ -50,6 +50,7 @@ def _check_levels(
     model: Model, encoded: EncodedEquation, names: tuple[str, ...], ids: pd.Categorical
 ) -> None:
     name = ":".join(names)
+    family = encoded.equation.family
     count = len(ids.categories)
     if count < 2:
         raise DataError(f"{name} has only one level in the rows used. Remove its group term.")
@@ -58,7 +59,8 @@ def _check_levels(
             f"Latent means need compositions that vary within {name}, to tell a cluster's mean "
             'from its rows. Use center="geometric".'
         )
-    if count == encoded.outcome.weights.sum().round() and encoded.equation.family.is_normal:
+    has_residuals = family.is_normal or family.log_marginal or encoded.equation.low_rank
+    if count == encoded.outcome.weights.sum().round() and has_residuals:
         raise DataError(
             f"Every level of {name} has one row, so its effects cannot be told from the residuals. "
             "Remove its group term, or group by a column whose values repeat."

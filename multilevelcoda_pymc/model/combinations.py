@@ -27,6 +27,18 @@ def check_combination(design: Design, rows: pd.DataFrame, has_survey_labels: boo
                 "A row with a frequency weight is several rows at one time, which a series, latent "
                 "means or several outcomes cannot have. Give each observation its own row."
             )
+        if equation.family.log_marginal and (is_sampled or has_series or equation.response.weights):
+            raise FormulaError(
+                "Each row of a logistic normal multinomial has residuals of its own, which leave "
+                "no room for weights, a survey's design or ar. Use family='dirichlet_multinomial'."
+            )
+        sparse = (own for p in equation.predictors for own in p.products if own.is_sparse)
+        is_latent = any(r.center == "latent" or r.lag_means for r in design.compositions)
+        if any(sparse) and (is_sampled or is_latent):
+            raise FormulaError(
+                "A horseshoe's posterior is far from normal and its columns must be known, so it "
+                "takes no survey design, latent means or lag(…) of the parts. Drop one of the two."
+            )
         if first and design.timeline:
             own = equation.own_rows(rows)
             has_previous = pd.Series(own[first.column].to_numpy() == 0)

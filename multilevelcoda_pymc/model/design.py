@@ -10,6 +10,7 @@ from multilevelcoda_pymc.columns.timeline import Timeline
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.graphs import Numbers
 from multilevelcoda_pymc.model.equation import Equation, Predictor
+from multilevelcoda_pymc.priors.low_rank import LowRank
 from multilevelcoda_pymc.priors.unknowns import Values
 from multilevelcoda_pymc.terms.effects import NormalEffects
 from multilevelcoda_pymc.terms.factors import Factor, Indicators
@@ -109,6 +110,11 @@ class Design:
     def covariances(self) -> list[NormalEffects]:
         terms = (term for equation in self.equations for term in equation.effects)
         return [*(term for term in terms if not term.is_linked), *self.linked]
+
+    @property
+    def low_ranks(self) -> list[LowRank]:
+        owners: tuple[NormalEffects | Equation, ...] = (*self.covariances, *self.equations)
+        return list({own.low_rank.name: own.low_rank for own in owners if own.low_rank}.values())
 
     def prior_of(self, term: NormalEffects, values: Values) -> tuple[Numbers | None, Numbers]:
         """The mean of its fitted effects, if not zero, and the root of their covariance."""

@@ -53,11 +53,16 @@ class Draws:
 
     def factor(self, term: NormalEffects) -> Array:
         """A root of the effects' covariance: (draws, effects, effects)."""
-        root = term.to_reported @ self.fitted_factor(term)
+        root = self.fitted_factor(term)
+        if term.is_as_reported:
+            return root
+        root = term.to_reported @ root
         return np.pad(root, ((0, 0), (0, 0), (0, len(term.effects) - term.size)))
 
     def fitted_factor(self, term: NormalEffects) -> Array:
         """The same for the effects as they were fitted: (draws, size, size)."""
+        if form := term.low_rank:
+            return form.root(form.values(self.flat))
         pairs = self.flat("cor", term.pair_labels)
         spreads = self.flat("sd", term.labels)[..., None]
         if term.is_as_reported:

@@ -28,6 +28,7 @@ from multilevelcoda_pymc.terms.group import Group
 from multilevelcoda_pymc.terms.identification import checked_moments, refuse_constant_sums
 from multilevelcoda_pymc.terms.linear import Linear
 from multilevelcoda_pymc.terms.origins import typical_weights
+from multilevelcoda_pymc.terms.row_noise import RowNoise
 from multilevelcoda_pymc.terms.series import Autoregression, LatentSeries
 from multilevelcoda_pymc.terms.term import Sample, Term
 
@@ -109,9 +110,28 @@ class EncodedPredictor:
         terms = (term for term in self.predictor.terms if isinstance(term, LatentSeries))
         return [Block(term, np.zeros((0, 0)), None, np.ones(count)) for term in terms]
 
+    @cached_property
+    def row_noise(self) -> list[Block]:
+        count = len(self.matrices.offset)
+        terms = [term for term in self.predictor.terms if isinstance(term, RowNoise)]
+        return [
+            Block(
+                term,
+                np.ones((1, count)),
+                pd.Categorical.from_codes(np.arange(count), pd.RangeIndex(count).astype(str)),
+                np.ones(count),
+            )
+            for term in terms
+        ]
+
+    @property
+    def indexed(self) -> list[Block]:
+        """Those of which each row takes one level."""
+        return [*self.groups, *self.row_noise]
+
     @property
     def blocks(self) -> list[Block]:
-        return [*self.smooths, *self.groups, *self.shocks]
+        return [*self.smooths, *self.indexed, *self.shocks]
 
     @property
     def other_terms(self) -> list[Term]:
@@ -238,7 +258,8 @@ def encode(
         else:
             parameter = next(p for p in family.parameters if p.name == predictor.parameter)
             usual = parameter.typical(predictors[0].scales[0])
-            scales = [Scale(float(parameter.link.forward(usual)))]
+            centres = parameter.link.forward(parameter.pilot(outcome) if parameter.pilot else usual)
+            scales = [Scale(float(centre)) for centre in np.atleast_1d(centres)]
         is_plain = predictor is equation.main and equation.link.name == "identity"
         sample = Sample(own.x, typical, moments, scales, worth, is_plain, design.compositions)
         encoded = _encoded(design, predictor, rows, own, weights, sample)

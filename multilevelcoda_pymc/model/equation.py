@@ -1,6 +1,5 @@
 """An equation is a family with a predictor per parameter, and a predictor is a sum of terms."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -12,17 +11,18 @@ import pandas as pd
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.expressions import Columns
 from multilevelcoda_pymc.columns.response import Response
-from multilevelcoda_pymc.families.family import TILT, Family, Parameter
+from multilevelcoda_pymc.families.family import LOW_RANK, TILT, Family, Parameter
 from multilevelcoda_pymc.families.links import Link
 from multilevelcoda_pymc.graphs import Numbers, namespace
 from multilevelcoda_pymc.priors.correlations import correlated_pairs
+from multilevelcoda_pymc.priors.low_rank import RESIDUAL, LowRank
 from multilevelcoda_pymc.terms.effects import NormalEffects
 from multilevelcoda_pymc.terms.factors import Product
 from multilevelcoda_pymc.terms.first_rows import FirstRows
 from multilevelcoda_pymc.terms.group import Group
 from multilevelcoda_pymc.terms.linear import Linear
 from multilevelcoda_pymc.terms.series import Autoregression, LatentSeries
-from multilevelcoda_pymc.terms.term import Encoded, Reader, Term, qualified
+from multilevelcoda_pymc.terms.term import Encoded, Reader, Term, equation_variable, qualified
 from multilevelcoda_pymc.terms.tilts import TimeVarying
 
 
@@ -95,6 +95,14 @@ class Equation:
         """What its strata and tv terms do to its hazard's shape."""
         return next((own for own in self.predictors if own.parameter == TILT), None)
 
+    @cached_property
+    def low_rank(self) -> LowRank | None:
+        """Its residuals' covariance, if that is not in full."""
+        recipe = self.response.composition
+        if recipe and any(p.domain == LOW_RANK for p in self.family.parameters):
+            return LowRank(qualified(self.name, RESIDUAL), recipe.parts, self.response.rank, recipe)
+        return None
+
     @property
     def time_varying(self) -> list[TimeVarying]:
         return [t for p in self.predictors for t in p.terms if isinstance(t, TimeVarying)]
@@ -119,8 +127,7 @@ class Equation:
         return names
 
     def variable(self, name: str) -> str:
-        """What the model calls one of this equation's variables, such as 'sigma' or 'y'."""
-        return f"{re.sub(r'\W+', '_', self.name).strip('_')}_{name}" if self.name else name
+        return equation_variable(self.name, name)
 
     def place(self, parameter: Parameter) -> tuple[str, tuple[str, ...]]:
         """The posterior's variable that holds a parameter, and the parameter's labels in it."""
@@ -133,6 +140,9 @@ class Equation:
         return parameter.name, tuple(qualified(self.name, x) for x in own) or (self.name,)
 
     def read_parameter(self, parameter: Parameter, read: Reader) -> Numbers:
+        if parameter.domain == LOW_RANK:
+            assert self.low_rank
+            return self.low_rank.packed(self.low_rank.values(read))
         variable, labels = self.place(parameter)
         if not self.name:
             return read(variable)

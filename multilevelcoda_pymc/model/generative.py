@@ -35,7 +35,7 @@ from multilevelcoda_pymc.model.variables import (
 )
 from multilevelcoda_pymc.priors.batches import batches
 from multilevelcoda_pymc.priors.specs import SUPPORTS
-from multilevelcoda_pymc.priors.unknowns import Priors, Simplex, Spreads, Unknown, Values
+from multilevelcoda_pymc.priors.unknowns import Alike, Priors, Simplex, Spreads, Unknown, Values
 from multilevelcoda_pymc.terms.factors import labels_of
 from multilevelcoda_pymc.terms.series import autoregressive
 from multilevelcoda_pymc.terms.term import Reader
@@ -91,8 +91,12 @@ def _prior(
         return pm.Deterministic(name, image.typical(), dims=dims)
     if len(unknowns) == 1 and isinstance(first, Simplex):
         return pm.Dirichlet(name, np.full(len(first.labels), specs[0].args["alpha"]), dims=dims)
-    is_plain = all(type(unknown) in (Unknown, Spreads) for unknown in unknowns)
-    if is_plain and not others and batch.spec.name not in (*SUPPORTS, "Wald"):
+    is_plain = all(type(unknown) in (Unknown, Spreads, Alike) for unknown in unknowns)
+    if (
+        is_plain
+        and not (others or batch.spec.scaled_by)
+        and batch.spec.name not in (*SUPPORTS, "Wald")
+    ):
         arguments = {key: x if dims else x[0] for key, x in batch.arguments.items()}
         return getattr(pm, batch.spec.name)(name, **arguments, dims=dims)
     variable, transform = image.variable(values)
@@ -134,6 +138,7 @@ def _linear_predictor(name: str, own: EncodedPredictor, read: Reader, row: str) 
         groups.append(
             (effects, 1 if is_intercept else columns(group.variable, z, labels_of(group.products)))
         )
+    groups += [(read(block.term.variable)[:, None], 1) for block in own.row_noise]
     offset = own.matrices.offset
     known = pm.Data(f"{name}_offset", np.array(offset), dims=row) if offset.any() else 0
     coefficients = pt.as_tensor(predictor.coefficients(read))
@@ -154,11 +159,10 @@ def _outcome(model: Model, encoded: EncodedEquation, read: Reader, values: Value
         for own, shift in zip(encoded.predictors, shifts, strict=True)
     ]
     for parameter in equation.parameters:
-        own = model.unknowns[equation.variable(parameter.name)]
-        is_matrix = parameter.domain == "correlation"
-        inputs.append(
-            own.parameter(values) if is_matrix else equation.read_parameter(parameter, read)
-        )
+        if parameter.domain == "correlation":
+            inputs.append(model.unknowns[equation.variable(parameter.name)].parameter(values))
+        else:
+            inputs.append(equation.read_parameter(parameter, read))
     if not equation.has_plain_residuals:
         inputs.append((state.carried if equation.residual_series else state.first_spreads)(encoded))
 
@@ -173,7 +177,7 @@ def _outcome(model: Model, encoded: EncodedEquation, read: Reader, values: Value
             etas, others = _with_residuals(encoded, etas, others, tensors[-1], y)
         named = {own.parameter: eta for own, eta in zip(equation.predictors, etas, strict=True)}
         p = family.values(equation.link, equation.response, named, others)
-        p.trials = outcome.trials
+        p.trials = outcome.y.sum(0) if family.is_counted else outcome.trials
         p.entry = outcome.entry
         return p
 
@@ -258,8 +262,12 @@ def _custom(
         )
 
     def random(*arrays: np.ndarray, rng: np.random.Generator, size: object) -> np.ndarray:
-        return family.draw(rng, given(arrays, np.arange(len(y))))[0, 0]
+        return family.draw(rng, given(arrays, np.arange(len(y))))[:, 0].T.reshape(y.shape)
 
     return pm.CustomDist.dist(
-        *inputs, random=random, signature=f"{axes}->(a0_1)", dtype=str(y.dtype), **options
+        *inputs,
+        random=random,
+        signature=f"{axes}->(a0_1{',part' * (y.ndim - 1)})",
+        dtype=str(y.dtype),
+        **options,
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
+from msgspec import structs
 
 from multilevelcoda_pymc.columns.response import Response, learn_response, read_outcome
 from multilevelcoda_pymc.columns.timeline import Timeline
@@ -11,12 +12,14 @@ from multilevelcoda_pymc.columns.typed import refuse_unordered
 from multilevelcoda_pymc.data.coordinates import Coordinates, keywords
 from multilevelcoda_pymc.data.frames import column
 from multilevelcoda_pymc.errors import Error, listing
-from multilevelcoda_pymc.families.family import TILT, Family
+from multilevelcoda_pymc.families.events import with_rounding
+from multilevelcoda_pymc.families.family import POSITIVE, TILT, Family
 from multilevelcoda_pymc.families.registry import check_outcome, variant
 from multilevelcoda_pymc.formula.algebra import Side
 from multilevelcoda_pymc.formula.syntax import MisplacedError
 from multilevelcoda_pymc.model.equation import Equation, Predictor
 from multilevelcoda_pymc.model.statements import Statement
+from multilevelcoda_pymc.priors.low_rank import LowRank, affordable_rank
 from multilevelcoda_pymc.terms.factors import Source
 from multilevelcoda_pymc.terms.learning import Learner
 from multilevelcoda_pymc.terms.linear import Linear
@@ -52,10 +55,14 @@ def learn_equation(statement: Statement, sides: Mapping[str, Side], learner: Lea
         )
     for parameter, side in sides.items():
         _check_tilts(side, family, parameter)
-    if family.freeze:
+    is_timed = family.has_baseline or (response.event and family.support is POSITIVE)
+    if family.freeze or is_timed:
         outcome = read_outcome(response, learner.rows)
         check_outcome(family, response, outcome, learner.rows)
-        response = family.freeze(response, outcome)
+        response = with_rounding(response, learner.rows) if is_timed else response
+    if family.freeze:
+        response = family.freeze(response, replace(outcome, rounding=response.rounding))
+    response = structs.replace(response, rank=affordable_rank(response.rank, len(learner.rows)))
     equation = Equation(response, family, statement.link, (), statement.name, statement.is_implied)
     learner.reserved = {"Intercept", *(p.name for p in family.parameters if p.name not in sides)}
     has_series = bool(sides[family.parent].series)
@@ -63,6 +70,7 @@ def learn_equation(statement: Statement, sides: Mapping[str, Side], learner: Lea
     predictors = []
     for parameter, side in sides.items():
         target = _target(equation, parameter, has_series and statement.has_normal_residuals)
+        learner.sparse = statement.sparse.get(parameter, {})
         terms = tuple(term for kind in TERMS for term in kind.learn(side, target, learner))
         ungrouped = tuple(bar.ids for bar in side.bars if bar.is_empty)
         predictors.append(Predictor(parameter, terms, ungrouped))
@@ -95,10 +103,18 @@ def _tilt(equation: Equation, side: Side, learner: Learner) -> Predictor:
 
 def _target(equation: Equation, parameter: str, has_normal_series: bool) -> Target:
     family = equation.family
+    response = equation.response
     if parameter != family.parent:
         name = equation.variable(parameter)
-        return Target(name, (name,), is_main=False)
-    response = equation.response
+        own = next(p for p in family.parameters if p.name == parameter)
+        each = [f"{name}[{x}]" for x in own.labels(equation.response)] if own.labels else [name]
+        form = (
+            LowRank("", own.labels(response), response.rank)
+            if own.labels and response.rank
+            else None
+        )
+        return Target(name, tuple(each), is_main=False, low_rank=form)
+    recipe = response.composition
     outcomes = response.labels or (equation.name,)
     if family.outcome == "nominal":
         levels = response.categories[1:]
@@ -110,6 +126,8 @@ def _target(equation: Equation, parameter: str, has_normal_series: bool) -> Targ
         family.outcome == "ordinal",
         has_normal_series,
         equation.is_implied,
+        LowRank("", recipe.parts, response.rank, recipe) if recipe and response.rank else None,
+        family.log_marginal is not None,
     )
 
 

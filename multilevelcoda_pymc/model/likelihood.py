@@ -28,7 +28,9 @@ class Likelihood:
         self._position = np.empty(len(outcome.weights), dtype=int)
         for k, kind in enumerate(row_kinds(outcome)):
             data = kind.data(family, equation.response, outcome, outcome.y)
-            graph = family_graph(equation, data, partial(log_likelihood, family, kind.name))
+            graph: Callable[..., Array] = partial(_marginal, equation)
+            if family.log_marginal is None:
+                graph = family_graph(equation, data, partial(log_likelihood, family, kind.name))
             self._kinds.append((graph, list(data.values())))
             self._kind[kind.rows] = k
             self._position[kind.rows] = np.arange(len(kind.rows))
@@ -46,6 +48,16 @@ class Likelihood:
                     *known,
                 )
         return np.fmax(values, -np.inf, out=values)
+
+
+def _marginal(equation: Equation, eta: Array, *others: Array) -> Array:
+    """With the arguments of a family's graph."""
+    family = equation.family
+    assert family.log_marginal
+    parameters = {p.name: x for p, x in zip(equation.parameters, others, strict=False)}
+    p = family.values(equation.link, equation.response, {family.parent: eta}, parameters)
+    with np.errstate(all="ignore"):
+        return family.log_marginal(others[-1], p)
 
 
 def family_graph(

@@ -16,7 +16,7 @@ from multilevelcoda_pymc.graphs import Numbers, Tensor
 from multilevelcoda_pymc.model.variables import joined, split
 from multilevelcoda_pymc.priors.batches import Batch, in_order
 from multilevelcoda_pymc.priors.intervals import bounded, increasing, log_gaps, unbounded
-from multilevelcoda_pymc.priors.unknowns import Ordered, Priors, Unknown, Values, multiplier
+from multilevelcoda_pymc.priors.unknowns import Ordered, Priors, Unknown, Values
 
 # A sampler starts within one unit of zero, which should be well within the priors.
 _UNIT = 0.1
@@ -92,7 +92,7 @@ class Image:
             pieces = [
                 pt.as_tensor(b.arguments["value"])
                 if b.is_constant
-                else piece(unknown, b) * multiplier(b, values)
+                else piece(unknown, b) * unknown.multiplier(b, values)
                 for b in kinds
             ]
             values[unknown.name] = in_order(pieces, kinds)
@@ -133,8 +133,8 @@ class Image:
         values = self._assembled(parents, piece)
         slopes += [unknown.log_jacobian(values) for unknown in self._unknowns]
         slopes += [
-            len(batch.positions) * pt.log(values[batch.spec.scaled_by][0])
-            for _, batch in self._free()
+            (pt.log(unknown.multiplier(batch, values)) * np.ones(len(batch.positions))).sum()
+            for unknown, batch in self._free()
             if batch.spec.scaled_by
         ]
         return joined(self._unknowns, values).values, pt.add(*slopes)
@@ -143,7 +143,7 @@ class Image:
         values = self._restored(value, parents)
         pieces = []
         for unknown, batch in self._free():
-            own = batch.of(values[unknown.name]) / multiplier(batch, values)
+            own = batch.of(values[unknown.name]) / unknown.multiplier(batch, values)
             x = (
                 log_gaps(own)
                 if isinstance(unknown, Ordered)

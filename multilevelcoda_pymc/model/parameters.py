@@ -22,6 +22,8 @@ def term_unknowns(encoded: EncodedEquation) -> list[Unknown]:
 
 
 def family_unknowns(encoded: EncodedEquation) -> list[Unknown]:
+    if form := encoded.equation.low_rank:
+        return form.unknowns(encoded.main.scales[0].residual, len(encoded.weights), ("sigma",))
     found = [_unknown(encoded, parameter) for parameter in encoded.equation.parameters]
     return list(map(_unaliased, found)) if encoded.equation.is_implied else found
 
@@ -44,6 +46,9 @@ def _unknown(encoded: EncodedEquation, parameter: Parameter) -> Unknown:
         assert parameter.neutral and parameter.shapes
         response = equation.response
         return Curve(*given, np.log(parameter.neutral(response)), parameter.shapes(response))
+    if parameter.domain == "ordered" and equation.family.outcome != "ordinal":
+        steps = np.linspace(-2, 2, len(labels))
+        return Ordered(*given, encoded.main.scales[0].center + steps, None)
     if parameter.domain == "ordered":
         counts = np.bincount(encoded.outcome.y[0].astype(int), minlength=len(labels) + 1) + 0.5
         linear = equation.main.linear

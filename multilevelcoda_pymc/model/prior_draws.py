@@ -1,7 +1,5 @@
 """Independent draws from a model's priors."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pymc as pm
 
@@ -12,8 +10,10 @@ from multilevelcoda_pymc.graphs import building_graphs
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.model.parameters import family_unknowns
 from multilevelcoda_pymc.priors.specs import CONSTANT, PriorSpec
-from multilevelcoda_pymc.priors.unknowns import Ordered, Unknown
+from multilevelcoda_pymc.priors.unknowns import Alike, Ordered, Unknown
+from multilevelcoda_pymc.terms.effects import NormalEffects
 from multilevelcoda_pymc.terms.linked import Linked
+from multilevelcoda_pymc.terms.row_noise import RowNoise
 
 
 def draw_from_priors(model: Model, count: int, rng: np.random.Generator) -> dict[str, Array]:
@@ -27,7 +27,12 @@ def draw_from_priors(model: Model, count: int, rng: np.random.Generator) -> dict
 
     def draw(unknown: Unknown) -> None:
         specs = unknown.specs(model.priors)
-        vector = np.column_stack([_draw(spec, values, count, rng) for spec in specs])
+        if isinstance(unknown, Alike):
+            vector = _draw(specs[0], (count, len(specs)), rng)
+        else:
+            vector = np.column_stack([_draw(spec, count, rng) for spec in specs])
+        for batch in unknown.batches(model.priors):
+            vector[:, batch.positions] *= unknown.multiplier(batch, values)
         values[unknown.name] = np.sort(vector) if isinstance(unknown, Ordered) else vector
 
     # The example data depend on this order.
@@ -36,24 +41,29 @@ def draw_from_priors(model: Model, count: int, rng: np.random.Generator) -> dict
         if unknown.name not in last:
             draw(unknown)
     levels = {block.term.variable: block.levels for block in model.blocks}
-    for term in model.design.covariances:
+
+    def draw_effects(term: NormalEffects) -> None:
         members = term.members if isinstance(term, Linked) else (term,)
         normals = rng.standard_normal((count, term.size, levels[members[0].variable]))
         pieces = np.split(
             term.factor(values) @ normals, np.cumsum([m.size for m in members])[:-1], 1
         )
-        values |= {member.variable: own for member, own in zip(members, pieces, strict=True)}
+        values.update(zip((member.variable for member in members), pieces, strict=True))
+
+    for term in model.design.covariances:
+        if not isinstance(term, RowNoise):
+            draw_effects(term)
     for unknown in model.unknowns.values():
         if unknown.name in last:
             draw(unknown)
+    for term in model.design.covariances:
+        if isinstance(term, RowNoise):
+            draw_effects(term)
     return values
 
 
-def _draw(
-    spec: PriorSpec, values: Mapping[str, Array], count: int, rng: np.random.Generator
-) -> Array:
+def _draw(spec: PriorSpec, size: int | tuple[int, int], rng: np.random.Generator) -> Array:
     if spec.name == CONSTANT:
-        return np.full(count, spec.args["value"])
+        return np.full(size, spec.args["value"])
     with building_graphs():
-        drawn = sampled(getattr(pm, spec.name).dist(**spec.args, size=count), rng)
-    return drawn * values[spec.scaled_by][:, 0] if spec.scaled_by else drawn
+        return sampled(getattr(pm, spec.name).dist(**spec.args, size=size), rng)

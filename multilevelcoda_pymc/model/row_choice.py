@@ -9,6 +9,7 @@ from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.timeline import Timeline, gate, lagged_compositions, observed_mean
 from multilevelcoda_pymc.columns.typed import typed_frame
 from multilevelcoda_pymc.data.coordinates import Coordinates, keywords
+from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.data.occasions import series_codes, shifted_rows
 from multilevelcoda_pymc.errors import DataError, DataWarning, nearest, warn
 from multilevelcoda_pymc.formula.syntax import MisplacedError, Node, lag_name, quoted
@@ -56,6 +57,8 @@ class RowChoice:
         declared |= {name.text for node in causes if node for name in node.names()}
         ids += [name for own in statements for name in own.response.person]
         declared |= {name for name in optional if lag_name(name) in declared}
+        for recipe in recipes:
+            _refuse_zeros(frame, recipe, needed)
         self.typed = typed_frame(frame, [*needed, *optional], [*ids, *labels], declared)
 
     def outcome_lags(self, statement: Statement) -> dict[str, str]:
@@ -124,6 +127,22 @@ class RowChoice:
         names = (name for node in statement.response.required for name in node.names())
         needed = [column for name in names for column in _resolved(name, self._columns)]
         return needed + [c for name in statement.names() for c in _resolved(name, self._known)]
+
+
+def _refuse_zeros(frame: pd.DataFrame, recipe: Coordinates, needed: Sequence[str]) -> None:
+    """Rows with true zeros are not missing at random, so they are never dropped unasked."""
+    used = [own for own in recipe.keywords().values() if not set(own).isdisjoint(needed)]
+    lacking = frame[[own[0] for own in used]].isna().to_numpy().any(1)
+    if lacking.any() and set(recipe.parts) <= set(frame):
+        values = frame[list(recipe.parts)]
+        parts = ", ".join(map(quoted, recipe.parts[:3])) + ", …" * bool(recipe.parts[3:])
+        refuse_rows(
+            frame,
+            lacking & values.notna().to_numpy().all(1) & (values == 0).to_numpy().any(),
+            "Zero parts leave no log-ratios to predict from",
+            f"Write two_part({parts}) or shares({parts}) instead, or merge the parts that have "
+            "zeros with comp.amalgamate.",
+        )
 
 
 def _own_gates(statement: Statement) -> set[str]:

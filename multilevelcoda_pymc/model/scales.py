@@ -24,6 +24,8 @@ def outcome_scales(equation: Equation, outcome: Outcome, x: Array, offset: Array
         return [Scale()]
     means = values @ weights
     shift = offset @ weights
+    if family.takes_zero_parts:  # The pilot's own spread says little.
+        return [Scale(center - shift, residual=0.5) for center in means]
     if link.name in (*PROBABILITY_LINKS, "softmax"):
         return [Scale(center - shift) for center in link.forward(np.clip(means, 1e-9, 1 - 1e-9))]
     if link.name != "identity":
@@ -62,6 +64,6 @@ def events(equation: Equation, outcome: Outcome) -> float:
     if family.outcome in ("binary", "ordinal", "nominal"):
         minority = weights.sum() - np.bincount(y.astype(int), weights).max()
         return float(minority / len(equation.main.outcomes))
-    if family.is_discrete:
+    if family.is_discrete and not family.is_counted:
         return float(np.minimum(np.abs(y), 2) @ weights)
     return float(2 * weights[outcome.censoring != 1].sum() / (1 + outcome.censoring.any()))

@@ -12,8 +12,10 @@ from multilevelcoda_pymc.model.binding import Data, Formula, bind, formula_text
 from multilevelcoda_pymc.model.clustering import check_clusters
 from multilevelcoda_pymc.model.encoded import encode
 from multilevelcoda_pymc.model.model import Model, Specification
+from multilevelcoda_pymc.model.ranks import Rank
 from multilevelcoda_pymc.model.separation import separated_columns
 from multilevelcoda_pymc.model.statements import Kind
+from multilevelcoda_pymc.priors.horseshoe import wanted_horseshoes
 from multilevelcoda_pymc.priors.specs import GivenPriors
 
 type Families = str | Family | Sequence[str | Family]
@@ -44,8 +46,9 @@ def specify(
     link: Links = None,
     priors: GivenPriors | None = None,
     selection: Selection | None = None,
+    rank: Rank = None,
 ) -> Model:
-    model = bound(formula, data, family, link, priors, selection)
+    model = bound(formula, data, family, link, priors, selection, rank)
     encoded = [encode(model.design, own, model.rows, is_new=True) for own in model.design.equations]
     model = Model(model.spec, model.rows, encoded)
     check_clusters(model)
@@ -60,12 +63,14 @@ def bound(
     link: Links,
     priors: GivenPriors | None,
     selection: Selection | None,
+    rank: Rank,
 ) -> Model:
     """The equations and their rows, with no priors yet. The rows are not yet encoded."""
     if not isinstance(priors, Mapping | None):
         raise Error("priors must be a dict, such as {'bilr': mc.Prior('Normal', mu=0, sigma=1)}.")
     kinds = chosen_kinds(family, link, priors or ())
     selection = selection or Selection()
-    design, rows, dropped = bind(formula_text(formula), data, kinds, selection)
+    horseshoes = wanted_horseshoes(priors or {})
+    design, rows, dropped = bind(formula_text(formula), data, kinds, selection, rank, horseshoes)
     subset = selection.subset if isinstance(selection.subset, str) else ""
     return Model(Specification(design, {}, dropped_rows=dropped, subset=subset), rows)

@@ -9,20 +9,24 @@ import numpy as np
 import xarray as xr
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.families.many_parts import SPREAD
 from multilevelcoda_pymc.graphs import Numbers, namespace
 from multilevelcoda_pymc.model.encoded import Block, EncodedEquation, EncodedPredictor
 from multilevelcoda_pymc.model.model import CENTRED, Model
 from multilevelcoda_pymc.priors.correlations import correlations
+from multilevelcoda_pymc.priors.low_rank import PART_SD
 from multilevelcoda_pymc.priors.specs import SLOPE_SCALE
 from multilevelcoda_pymc.priors.unknowns import Unknown, Values
 from multilevelcoda_pymc.terms import first_rows
+from multilevelcoda_pymc.terms.horseshoe import PART_BETA, Horseshoe
+from multilevelcoda_pymc.terms.row_noise import RowNoise
 from multilevelcoda_pymc.terms.term import Reader
 from multilevelcoda_pymc.terms.tilts import BENDS
 
 SAMPLE = ("chain", "draw")
 AUXILIARY = "auxiliary"  # an attribute of the variables that summaries leave out
 _NUISANCE = ("latent_", first_rows.SLOPES, first_rows.RATIO, BENDS)
-_FIRST = ("beta", "tv", SLOPE_SCALE, "sd", "cor")
+_FIRST = ("beta", PART_BETA, "tv", SLOPE_SCALE, "sd", "cor")
 
 type Coords = dict[str, Sequence[str]]
 
@@ -75,7 +79,7 @@ def derived(model: Model, values: Values) -> dict[str, Variable]:
     """The variables that have no priors of their own."""
     found: dict[str, Variable] = {}
     if model.has_moved_effects:
-        terms = model.design.covariances
+        terms = [t for t in model.design.covariances if not (t.low_rank or isinstance(t, RowNoise))]
         factors = [term.to_reported @ term.factor(values) for term in terms]
         xp = namespace(*factors)
         spreads = xp.sqrt(xp.concatenate([(factor**2).sum(-1) for factor in factors], axis=-1))
@@ -83,6 +87,19 @@ def derived(model: Model, values: Values) -> dict[str, Variable]:
         if labels := [label for term in terms for label in term.pair_labels]:
             pairs = [correlations(f, t.sets) for f, t in zip(factors, terms, strict=True)]
             found["cor"] = Variable(xp.concatenate(pairs, axis=-1), coords_of("cor", labels))
+    terms_of = (term for predictor in model.design.predictors for term in predictor.terms)
+    if sparse := [term for term in terms_of if isinstance(term, Horseshoe)]:
+        slopes = [term.reported(reported_reader(model, values)) for term in sparse]
+        labels = [label for term in sparse for label in term.labels]
+        found[PART_BETA] = Variable(
+            namespace(*slopes).concatenate(slopes, axis=-1), coords_of(PART_BETA, labels)
+        )
+    if forms := model.design.low_ranks:
+        each = [own.spreads(values) for own in forms]
+        labels = [label for own in forms for label in own.labels]
+        found[PART_SD] = Variable(
+            namespace(*each).concatenate(each, axis=-1), coords_of(PART_SD, labels)
+        )
     for encoded in model.encoded:
         equation = encoded.equation
         if equation.family.derived:
@@ -99,6 +116,8 @@ def derived(model: Model, values: Values) -> dict[str, Variable]:
 
 def family_parameters(model: Model, encoded: EncodedEquation, values: Values) -> dict[str, Numbers]:
     """Those without a formula, as they go with the centred columns."""
+    if form := encoded.equation.low_rank:
+        return {SPREAD.name: form.packed(values)}
     found = {}
     for parameter in encoded.equation.parameters:
         own = model.unknowns[encoded.equation.variable(parameter.name)].parameter(values)
@@ -198,11 +217,13 @@ def observed(encoded: EncodedEquation) -> Variable:
     family = encoded.equation.family
     response = encoded.equation.response
     y = encoded.outcome.y
-    if response.composition:
+    if response.composition and not family.is_discrete:
         # A row with gaps has no known sum, so its other parts stay as they were recorded.
         sums = y.sum(0)
         y = y * np.where(np.isnan(sums), 1, response.composition.total / sums)
     if family.outcome in ("multivariate", "composition"):
         dim = encoded.equation.variable("part" if response.composition else "outcome")
-        return Variable(y.T, {dim: family.components(response)})
+        return Variable(
+            y.T.astype(int) if family.is_discrete else y.T, {dim: family.components(response)}
+        )
     return Variable(y[0].astype(int) if family.is_discrete else y[0], {})

@@ -27,10 +27,11 @@ def cluster_log_likelihood(m: Fit, ids: tuple[str, ...]) -> Iterator[tuple[Array
     """Blocks of cluster positions with their (draws, clusters) log-likelihoods."""
     design = m.model.design
     has_latent_series = any(own.has(LatentSeries) for own in design.equations)
-    if design.latent_means or design.linked or has_latent_series:
+    has_many_parts = any(own.low_rank for p in design.predictors for own in p.groups)
+    if design.latent_means or design.linked or has_latent_series or has_many_parts:
         raise Error(
             f"LOO cannot leave out a whole {':'.join(ids)} that has latent means, a latent series "
-            "or effects of several formulas. Use mc.kfold with the same by=."
+            "or effects of several formulas or of many parts. Use mc.kfold with the same by=."
         )
     labels = clusters(m.data, ids).categories
     if not m.outcomes[1:]:
@@ -105,7 +106,7 @@ def _integral(
     block, index, position = place
     size = block.term.size
     predictor = evaluator.surface.predictors[index]
-    factor = block.term.to_fitted @ predictor.groups[position].factor[..., :size]
+    factor = block.term.to_fitted @ np.asarray(predictor.groups[position].factor)[..., :size]
     effects = evaluator.effects(index, pieces[0][:1])[position]
     assert effects is not None
     drawn = effects[..., 0] @ block.term.to_fitted.T

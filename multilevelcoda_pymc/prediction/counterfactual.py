@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 
 import numpy as np
 
 from multilevelcoda_pymc.arrays import Array, blocks, threaded
 from multilevelcoda_pymc.model.matrices import Matrices, predictor_draws, stacked
 from multilevelcoda_pymc.prediction.grids import Grid
-from multilevelcoda_pymc.prediction.measures import Measure, integrated
+from multilevelcoda_pymc.prediction.measures import Measure, Scatter, integrated
 from multilevelcoda_pymc.prediction.surface import PredictorDraws, Surface
 
 _CACHE_SIZED = 2**16
@@ -58,7 +58,10 @@ def contrast(
     # Then only the averaged columns are needed, and draws come in once, at the end.
     averages_first = measure.is_linear and not has_slopes and not (needs_baseline and grid.levels)
 
-    is_crowd = measure.for_rows is not None and grid.weights @ grid.weights < 1 / _CROWD
+    may_scatter = (
+        bool(measure.for_rows) or surface.family.takes_zero_parts or bool(surface.response.rank)
+    )
+    scattered = int(np.ceil(_CROWD * grid.weights @ grid.weights))
 
     def work(span: slice) -> tuple[Array, ...]:
         rows = grid.take(span)
@@ -79,7 +82,7 @@ def contrast(
                 pairs,
                 weights,
                 integrate,
-                _scattered(span, draws) if is_crowd else None,
+                Scatter(scattered, span.start, (draws, len(rows.weights))) if may_scatter else None,
             )
         marks = np.array([moved.possible, moved.possible & moved.supported])
         return *sums, marks @ rows.weights, (~marks).sum(2)
@@ -99,19 +102,6 @@ def contrast(
         baseline, difference = (main.coefficients @ x[:-1] + x[-1] for x in (baseline, difference))
     divisor = np.where(mass[0] > 0, mass[0], np.nan)
     return Contrast(baseline / divisor, difference / divisor, *np.where(refused > 0, mass, 1.0))
-
-
-def _scattered(span: slice, draws: int) -> Callable[[int], Array]:
-    """Opposite pairs of normals for each draw and row, the same before and after any move."""
-
-    @cache
-    def normals(size: int) -> Array:
-        half = np.random.default_rng(span.start).standard_normal(
-            (draws, span.stop - span.start, size)
-        )
-        return np.array([half, -half])
-
-    return normals
 
 
 def average(surface: Surface, grid: Grid, measure: Measure, integrate: bool = False) -> Array:
@@ -192,11 +182,11 @@ def _measure_sums(
     pairs: list[_Pair],
     weights: Array,
     integrate: bool,
-    normals: Callable[[int], Array] | None,
+    scatter: Scatter | None,
 ) -> tuple[Array, Array]:
     def value(etas: list[Array], rows: list[Matrices]) -> Array:
         return (
-            integrated(surface, measure, etas, rows, normals)
+            integrated(surface, measure, etas, rows, scatter)
             if integrate
             else measure.compute(etas)
         )

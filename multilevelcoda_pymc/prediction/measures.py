@@ -1,6 +1,6 @@
 """Linear predictors of draws, and the quantities computed from them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,10 +11,13 @@ from multilevelcoda_pymc.columns.response import read_outcome
 from multilevelcoda_pymc.data.frames import label
 from multilevelcoda_pymc.errors import check_choice
 from multilevelcoda_pymc.model.matrices import Matrices
+from multilevelcoda_pymc.prediction.group_noise import group_shifts
 from multilevelcoda_pymc.prediction.hazards import entries, incidence
+from multilevelcoda_pymc.prediction.noisy_shares import averaged_shares
 from multilevelcoda_pymc.prediction.surface import PredictorDraws, Surface
 from multilevelcoda_pymc.quadrature import early_nodes, normal_nodes
 
+_COUNT_NODES = 512  # over a row's residuals
 _WORTH_SCATTERING = 60  # nodes times steps
 
 
@@ -38,6 +41,28 @@ class Measure:
     def keys(self, name: str = "outcome") -> dict[str, Sequence[object]]:
         """The column of a result that tells its components apart."""
         return {"time": self.times} if self.times else {name: self.components}
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Opposite pairs of normals for each draw and row, the same before and after any move.
+
+    In an average over rows, they stand in for each row's own quadrature.
+    """
+
+    pairs: int
+    seed: int
+    shape: tuple[int, int]  # (draws, rows)
+
+    def is_quicker(self, nodes: int, steps: int) -> bool:
+        return nodes * steps > _WORTH_SCATTERING and (self.pairs == 1 or nodes > 8 * self.pairs)
+
+    def normals(self, size: int) -> Iterator[Array]:
+        rng = np.random.default_rng(self.seed)
+        for _ in range(self.pairs):
+            half = rng.standard_normal((*self.shape, size))
+            yield half
+            yield -half
 
 
 def over_follow_up(
@@ -65,10 +90,24 @@ def measure_of(surface: Surface, scale: str) -> Measure:
         )
     if surface.is_cohort:
         return _restricted_mean(surface)
+    if family.log_marginal:  # Counts are averaged over their residuals.
+        return shares_measure(surface, False, _COUNT_NODES)
     return Measure(
         lambda etas: family.expected(surface.values(etas)),
         family.components(surface.response),
         False,
+    )
+
+
+def shares_measure(surface: Surface, with_groups: bool, least: int) -> Measure:
+    """Expected shares, averaged over residuals and any groups."""
+    components = surface.family.components(surface.response)
+    return Measure(
+        averaged_shares(surface, with_groups, least),
+        components,
+        False,
+        rows_at_once=64,
+        steps=_WORTH_SCATTERING,
     )
 
 
@@ -96,53 +135,26 @@ def integrated(
     measure: Measure,
     etas: list[Array],
     rows: list[Matrices],
-    normals: Callable[[int], Array] | None = None,
+    scatter: Scatter | None = None,
 ) -> Array:
-    """The measure averaged over the population of groups. `etas` hold no group effects.
-
-    `normals` gives each row its own nodes in so many dimensions, in place of quadrature.
-    """
+    """The measure averaged over the population of groups. `etas` hold no group effects."""
     predictors = [*surface.predictors, *measure.rivals]
     varying = [k for k, own in enumerate(predictors) if own.groups or own.series is not None]
     if measure.is_linear or not varying:
         return measure.compute(etas)
-    root = group_root([predictors[k] for k in varying], [rows[k] for k in varying])
-    roots = np.split(root, np.cumsum([len(etas[k]) for k in varying])[:-1])
-    total = np.zeros(())
+    shifts, size, largest = group_shifts(
+        [predictors[k] for k in varying], [rows[k] for k in varying]
+    )
     # Small group SDs need few nodes for the same accuracy.
-    per_axis = min(int(5 + 8 * root.max()), 31) if len(root) == 1 else None
-    nodes, weights = normal_nodes(len(root), per_axis)
-    if normals and len(nodes) * measure.steps > _WORTH_SCATTERING:
-        nodes = normals(len(root))
-        weights = np.full(len(nodes), 1 / len(nodes))
-    for node, weight in zip(nodes, weights, strict=True):
+    nodes, weights = normal_nodes(size, min(int(5 + 8 * largest), 31) if size == 1 else None)
+    points: Iterable[Array] = nodes
+    if scatter and scatter.is_quicker(len(nodes), measure.steps):
+        points = scatter.normals(size)
+        weights = np.full(2 * scatter.pairs, 1 / (2 * scatter.pairs))
+    total = np.zeros(())
+    for point, weight in zip(points, weights, strict=True):
         shifted = list(etas)
-        for k, own in zip(varying, roots, strict=True):
-            shifted[k] = etas[k] + np.einsum("...k,...k", own, node)
+        for k, own in zip(varying, shifts(point), strict=True):
+            shifted[k] = etas[k] + own
         total = total + weight * measure.compute(shifted)
     return total
-
-
-def group_root(predictors: Sequence[PredictorDraws], rows: Sequence[Matrices]) -> Array:
-    """The root of the covariance that groups and a latent series add to these predictors' η.
-
-    It is (outcomes, draws, rows, outcomes), with the predictors' outcomes end to end.
-    """
-    sizes = [len(predictor.coefficients) for predictor in predictors]
-    places = np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1], axis=1)
-    covariance = np.zeros(())
-    loadings: dict[object, Array] = {}
-    for predictor, own, place in zip(predictors, rows, places, strict=True):
-        for group, z in zip(predictor.groups, own.z, strict=True):
-            distinct = z[:, :1] if (z == z[:, :1]).all() else z
-            factor = group.factor.reshape(len(group.factor), place.shape[1], len(z), -1)
-            found = np.einsum("sdqk,qn->sndk", factor, distinct)
-            key = group.stream or id(group)
-            loadings[key] = loadings.get(key, 0) + (place @ found if places[1:] else found)
-        if predictor.series is not None:
-            covariance = covariance + predictor.series[:, None, None, None] ** 2 * (place @ place.T)
-    for own_loadings in loadings.values():
-        covariance = covariance + own_loadings @ own_loadings.swapaxes(2, 3)
-    ridge = 1e-14 * np.eye(sum(sizes))
-    root = np.sqrt(covariance) if sum(sizes) == 1 else np.linalg.cholesky(covariance + ridge)
-    return np.ascontiguousarray(root.transpose(2, 0, 1, 3))

@@ -5,6 +5,7 @@ import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, first_rows
 from multilevelcoda_pymc.columns.expressions import Column, level_codes
+from multilevelcoda_pymc.columns.response import Response
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import (
@@ -17,6 +18,7 @@ from multilevelcoda_pymc.data.frames import (
     refuse_rows,
 )
 from multilevelcoda_pymc.data.parts import positive_parts
+from multilevelcoda_pymc.errors import DataError
 from multilevelcoda_pymc.formula.syntax import Node
 from multilevelcoda_pymc.model.binding import Data
 from multilevelcoda_pymc.prediction.grids import used_compositions
@@ -59,6 +61,23 @@ def model_rows(surface: Surface, newdata: Data, also: set[str]) -> pd.DataFrame:
         name: labelled(column(frame, name)) for name in wanted - set(columns) if name in frame
     }
     return pd.DataFrame(columns, index=frame.index)
+
+
+def row_totals(response: Response, rows: Data) -> Array:
+    """How many were counted in each row: the sum of its parts, or else its `raw_total`."""
+    recipe = response.composition
+    assert recipe is not None
+    frame = as_pandas(rows.data if isinstance(rows, Composition) else rows)
+    name = recipe.total_column
+    if set(recipe.parts) <= set(frame):
+        totals = recipe.raw_totals(frame)
+    elif name in frame:
+        totals = numbers(frame, name)
+    else:
+        raise DataError(f"New counts need each row's total. Add it as the column {name!r}.")
+    problem = "The total is not a whole number"
+    refuse_rows(frame, ~((totals >= 0) & (totals % 1 == 0)), problem, "Give the number counted.")
+    return totals
 
 
 def _known_levels(frame: pd.DataFrame, name: str, fitted: pd.Series) -> pd.Categorical:

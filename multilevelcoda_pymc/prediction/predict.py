@@ -27,6 +27,7 @@ from multilevelcoda_pymc.prediction.estimates import check_size, crossed, labell
 from multilevelcoda_pymc.prediction.hazards import entries
 from multilevelcoda_pymc.prediction.measures import integrated, measure_of
 from multilevelcoda_pymc.prediction.new_series import typed_rows
+from multilevelcoda_pymc.prediction.newdata import row_totals
 from multilevelcoda_pymc.prediction.risks import (
     check_reach,
     checked_times,
@@ -184,6 +185,8 @@ def predict(
     ]
     columns = columns_of(m.data if frame is None else frame)
     trials = np.broadcast_to(numeric(counts, columns), evaluator.size) if counts else None
+    if is_random and family.is_counted:
+        trials = row_totals(response, m.data if newdata is None else newdata)
     if (
         group_effects == "integrate"
         and m.equation.has(FirstRows)
@@ -202,7 +205,7 @@ def predict(
         if group_effects == "integrate":
             matrices = [x for each in (evaluator, *rivals) for x in each.taken(rows)]
             return integrated(model, own, etas, matrices)
-        if measure.is_linear or measure.for_rows:
+        if measure.is_linear or measure.for_rows or family.log_marginal:
             return own.compute(etas)
         return family.expected(model.values(etas, parameters))
 
@@ -220,9 +223,10 @@ def predict(
     if is_random and family.outcome in ("ordinal", "nominal"):
         components = ()  # The draws are positions among the categories.
     name = "part" if response.composition and kind != "linear" else "outcome"
-    quantity = {"linear": "Linear predictor", "predictive": f"New {outcome_name(model)}"}.get(
-        kind, risk_name(model) if times else expected_name(model)
-    )
+    quantity = {
+        "linear": "Linear predictor",
+        "predictive": "New count" if family.is_counted else f"New {outcome_name(model)}",
+    }.get(kind, risk_name(model) if times else expected_name(model))
     return Prediction(
         predictive if is_random else expected,
         evaluator.blocks,
@@ -316,8 +320,8 @@ def common_quantity(quantities: Sequence[str], m: Fit) -> str:
 
 def outcome_name(surface: Surface) -> str:
     """What to call the outcome in a sentence."""
-    if surface.response.composition:
-        return "amount"
+    if recipe := surface.response.composition:
+        return "share" if recipe.total == 1 and surface.family.takes_zero_parts else "amount"
     return "outcome" if surface.response.labels else surface.response.name
 
 

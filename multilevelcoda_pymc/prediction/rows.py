@@ -47,8 +47,8 @@ class GroupEffects:
             # Seeded by the id, so a new group is the same group in every block.
             name = hashlib.sha256(member.ids.categories[levels[k]].encode()).digest()
             rng = np.random.default_rng([self._seed, *group.stream, int.from_bytes(name[:16])])
-            normals = rng.standard_normal(group.factor.shape[::2])
-            effects[..., k] = np.einsum("sij,sj->si", group.factor, normals)
+            normals = rng.standard_normal((len(effects), group.normals, 1))
+            effects[..., k] = group.scaled(normals)[..., 0]
         return effects.take(inverse, axis=2)
 
 
@@ -112,9 +112,9 @@ class RowEvaluator:
             for group in predictor.groups:
                 if group.stream not in normals:
                     normals[group.stream] = rng.standard_normal(
-                        (*group.factor.shape[::2], len(rows))
+                        (self.surface.count, group.normals, len(rows))
                     )
-            effects = [group.factor @ normals[group.stream] for group in predictor.groups]
+            effects = [group.scaled(normals[group.stream]) for group in predictor.groups]
             added = predictor_draws(predictor.coefficients[..., :0], own.only_groups(), effects)
             if predictor.series is not None:
                 added = added + predictor.series[:, None] * rng.standard_normal(eta.shape)

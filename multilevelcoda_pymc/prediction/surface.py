@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
@@ -17,6 +18,7 @@ from multilevelcoda_pymc.families.links import Link
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.draws import Draws
+from multilevelcoda_pymc.priors.low_rank import PartNoise
 from multilevelcoda_pymc.terms.group import Group
 from multilevelcoda_pymc.terms.linked import Linked
 from multilevelcoda_pymc.terms.series import LatentSeries
@@ -32,8 +34,20 @@ class GroupDraws:
     positions: Callable[[pd.Index | Array], Array]  # level labels to positions, -1 for a new level
     effects: Callable[[Array], Array]  # positions to (draws, effects, levels)
     # Loadings on standard normals, (draws, effects, normals), which one `stream`'s groups share.
-    factor: Array
+    factor: Array | PartNoise
     stream: tuple[int, ...] = ()
+    contrasts: Array | None = None  # from the parts of a `PartNoise` to the effects
+
+    @property
+    def normals(self) -> int:
+        return self.factor.normals if isinstance(self.factor, PartNoise) else self.factor.shape[2]
+
+    def scaled(self, normals: Array) -> Array:
+        """The effects of new groups: from (…, normals, count) to (draws, effects, count)."""
+        if isinstance(self.factor, PartNoise):
+            assert self.contrasts is not None
+            return self.contrasts.T @ self.factor.scaled(normals)
+        return self.factor @ normals
 
 
 @dataclass(frozen=True)
@@ -156,9 +170,10 @@ def _alone(m: Fit, draws: Draws) -> Surface:
 
 def group_draws(design: Design, draws: Draws, group: Group) -> GroupDraws:
     whole = design.covariance_of(group)
-    factor = draws.factor(whole)
+    form = group.low_rank
+    factor: Array | PartNoise = form.noise(form.values(draws.flat)) if form else draws.factor(whole)
     if isinstance(whole, Linked):
-        factor = factor[:, whole.span(group, is_reported=True)]
+        factor = np.asarray(factor)[:, whole.span(group, is_reported=True)]
     first = whole.members[0] if isinstance(whole, Linked) else group
     places = {
         own.variable: (index, k)
@@ -167,7 +182,12 @@ def group_draws(design: Design, draws: Draws, group: Group) -> GroupDraws:
     }
     positions = partial(draws.level_positions, group)
     return GroupDraws(
-        group.ids, positions, partial(draws.effects, group), factor, places[first.variable]
+        group.ids,
+        positions,
+        partial(draws.effects, group),
+        factor,
+        places[first.variable],
+        form.contrasts if form else None,
     )
 
 

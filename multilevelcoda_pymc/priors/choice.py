@@ -15,6 +15,7 @@ from multilevelcoda_pymc.errors import Error, listing, nearest
 from multilevelcoda_pymc.graphs import building_graphs
 from multilevelcoda_pymc.priors.specs import (
     CONSTANT,
+    HORSESHOE,
     SLOPE_SCALE,
     SUPPORTS,
     WIDTH,
@@ -91,7 +92,7 @@ def resolve(slots: Sequence[Slot], given: GivenPriors) -> tuple[dict[str, PriorS
 
 def learned_scales(priors: Priors) -> list[Spreads]:
     """One for each scale that these priors share."""
-    names = [spec.scaled_by for spec in priors.values() if spec.scaled_by]
+    names = [spec.scaled_by for spec in priors.values() if spec.scaled_by.startswith(SLOPE_SCALE)]
     scales = []
     for name in dict.fromkeys(names):
         size = _JOINT_SPREAD / (WIDTH * np.sqrt(names.count(name)))
@@ -139,6 +140,13 @@ def _spec(value: object, slot: Slot) -> PriorSpec:
 
 def _checked(spec: PriorSpec, slot: Slot) -> PriorSpec:
     refusal = f"{spec} cannot be the prior for {slot.name}:"
+    if (spec.name == HORSESHOE) != (slot.domain == "sparse"):
+        raise Error(
+            f"{refusal} a horseshoe goes on all of a level's coordinates, such as 'ilr' or 'wilr', "
+            "and on all their interactions."
+        )
+    if spec.name == HORSESHOE:
+        return spec if spec.args else _spec(slot.default, slot)
     if slot.domain == "curve" and spec.name != "Dirichlet":
         if spec.name != "Normal" or spec.args.get("mu", 0) != 0:
             raise Error(

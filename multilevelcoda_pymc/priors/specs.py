@@ -10,6 +10,7 @@ import pymc as pm
 from pymc.distributions.continuous import BoundedContinuous, PositiveContinuous, UnitContinuous
 
 CONSTANT = "Constant"
+HORSESHOE = "Horseshoe"
 SLOPE_SCALE = "slope_scale"
 WIDTH = 2.5  # of a default prior, in the units that its parameter plausibly has
 # PyMC's classes for these do not say where they lie.
@@ -87,7 +88,7 @@ class Slot:
 
     name: str
     aliases: tuple[str, ...]
-    domain: str  # real, positive, unit, signed, ordered, simplex, curve or correlation
+    domain: str  # real, positive, unit, signed, ordered, simplex, curve, correlation or sparse
     default: PriorLike
     typical: float = 0.0  # a starting value
     scale: float = 1.0  # how far from it a real value might plausibly lie

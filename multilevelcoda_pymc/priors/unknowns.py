@@ -49,14 +49,26 @@ class Unknown:
     def typical(self) -> Array:
         return np.array([slot.typical for slot in self.slots], float)
 
+    def slot(self, position: int) -> Slot:
+        """The last serves any further values."""
+        return self.slots[min(position, len(self.slots) - 1)]
+
     def start(self, batch: Batch) -> tuple[Array, Array]:
         """A batch's typical values on the unbounded scale, and how far from them they may lie."""
         lower, upper = batch.spec.bounds
         typical = self.typical[batch.positions]
         if np.isinf([lower, upper]).all():
-            return typical, np.array([self.slots[k].scale for k in batch.positions])
+            return typical, np.array([self.slot(k).scale for k in batch.positions])
         is_inside = (lower < typical) & (typical < upper)
         return np.where(is_inside, unbounded(typical, lower, upper), 0), np.ones(len(typical))
+
+    def multiplier(self, batch: Batch, values: Values) -> Numbers | float:
+        """The learned scale of a batch's priors, or one."""
+        return values[batch.spec.scaled_by][..., 0, None] if batch.spec.scaled_by else 1.0
+
+    def precision(self, positions: list[int]) -> Array:
+        """Roughly, what the data give these values."""
+        return np.array([self.slot(k).precision for k in positions], float)
 
     def parameter(self, values: Values) -> Numbers:
         """What the likelihood takes."""
@@ -75,7 +87,7 @@ class Unknown:
         for batch in self.batches(priors):
             own = batch.of(values[self.name])
             if batch.spec.scaled_by:
-                scale = multiplier(batch, values)
+                scale = self.multiplier(batch, values)
                 total = total + (batch.log_density(own / scale) - namespace(scale).log(scale)).sum(
                     -1
                 )
@@ -86,6 +98,17 @@ class Unknown:
     def log_jacobian(self, values: Values) -> Numbers | float:
         """Of the map from the vector to what is reported."""
         return 0.0
+
+
+class Alike(Unknown):
+    """Many values with one prior."""
+
+    def specs(self, priors: Priors) -> list[PriorSpec]:
+        return super().specs(priors) * len(self.labels)
+
+    @property
+    def typical(self) -> Array:
+        return np.full(len(self.labels), self.slots[0].typical)
 
 
 class Spreads(Unknown):
@@ -176,11 +199,6 @@ class Simplex(Unknown):
     def log_jacobian(self, values: Values) -> Numbers:
         cuts = values[self.name]
         return namespace(cuts).log1p(-cuts) @ (self._remaining - 1)
-
-
-def multiplier(batch: Batch, values: Values) -> Numbers | float:
-    """The learned scale of a batch's priors, or one."""
-    return values[batch.spec.scaled_by][..., 0, None] if batch.spec.scaled_by else 1.0
 
 
 def _by_outcome(vector: Numbers, size: int, columns: int) -> Numbers:

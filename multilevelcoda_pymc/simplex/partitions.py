@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import Error, check_count, listing, nearest
+from multilevelcoda_pymc.simplex.operations import checked_finite
 
-MAX_PARTS = 200
+MAX_PARTS = 2000
+_MAX_DEPTH = 200
 
 type Tree = Hashable | Sequence[Tree]  # nested pairs of parts
 type Partition = ArrayLike | Tree
@@ -52,6 +54,29 @@ def partition(sbp: Partition, parts: Sequence[Hashable]) -> Array:
     return _checked(sbp, names)
 
 
+def own_contrasts(matrix: ArrayLike, parts: Sequence[Hashable]) -> Array:
+    """A checked (D, D − 1) matrix of log contrasts, from either way round or a labelled frame."""
+    names = list(parts)
+    if hasattr(matrix, "columns"):
+        table = cast(pd.DataFrame, matrix)
+        table = table.T if set(getattr(table, "index", ())) == set(names) else table
+        _check_names(list(table.columns), names)
+        matrix = table[names].to_numpy()
+    weights = np.atleast_2d(checked_finite(matrix, "contrasts"))
+    weights = weights if len(weights) == len(names) else weights.T
+    if weights.shape != (len(names), len(names) - 1):
+        raise Error(
+            f"transform has shape {np.shape(matrix)}, but {len(names)} parts need "
+            f"{len(names) - 1} contrasts, each with a weight per part."
+        )
+    if (np.abs(weights.sum(0)) > 1e-3 * np.abs(weights).sum(0)).any():
+        raise Error("The weights of each contrast must add up to zero, or it is no log-ratio.")
+    weights = weights - weights.mean(0)
+    if np.linalg.matrix_rank(weights, rtol=1e-8) < len(names) - 1:
+        raise Error("Some of the contrasts are combinations of the others. Replace them.")
+    return weights
+
+
 def basis(sbp: Partition) -> Array:
     """The (D, D − 1) orthonormal contrasts of a partition matrix: ilr(x) = log(x) @ basis."""
     signs = np.asarray(sbp).T
@@ -61,8 +86,8 @@ def basis(sbp: Partition) -> Array:
 
 
 def _leaves(tree: Tree, depth: int = 0) -> list[Hashable]:
-    if depth > MAX_PARTS:
-        raise Error(f"sbp is nested more than {MAX_PARTS} deep. Give one pair per split.")
+    if depth > _MAX_DEPTH:
+        raise Error(f"sbp is nested more than {_MAX_DEPTH} deep. Give it as a matrix.")
     if isinstance(tree, list | tuple):
         return [leaf for branch in tree for leaf in _leaves(branch, depth + 1)]
     return [tree]
@@ -71,12 +96,14 @@ def _leaves(tree: Tree, depth: int = 0) -> list[Hashable]:
 def _splits(tree: Tree, names: list[Hashable]) -> list[list[int]]:
     if not isinstance(tree, list | tuple) or not tree:
         return []
-    if len(tree) == 1:
-        return _splits(tree[0], names)
-    above = _leaves(tree[0])
-    below = _leaves(tree[1:])
-    row = [(name in above) - (name in below) for name in names]
-    return [row, *_splits(tree[0], names), *_splits(tree[1:], names)]
+    rows = []
+    below = set(_leaves(tree))
+    for branch in tree:
+        above = set(_leaves(branch))
+        below -= above
+        rows += [[(name in above) - (name in below) for name in names]] if below else []
+        rows += _splits(branch, names)
+    return rows
 
 
 def _check_names(given: list[Hashable], names: list[Hashable]) -> None:

@@ -45,6 +45,7 @@ from multilevelcoda_pymc.simulation.follow_up import (
 from multilevelcoda_pymc.simulation.generation import with_levels
 from multilevelcoda_pymc.terms.first_rows import RATIO, SLOPES, FirstRows
 from multilevelcoda_pymc.terms.linked import Linked
+from multilevelcoda_pymc.terms.row_noise import RowNoise
 from multilevelcoda_pymc.terms.tilts import BENDS, Strata, TimeVarying
 
 type Truth = Mapping[str, ArrayLike]
@@ -69,7 +70,7 @@ def true_model(
     families, links = [own for own, _ in kinds], [own.name for _, own in kinds]
     with silenced(DataWarning):  # The days before a study begins may lack their lags.
         data = Composition(frame, comp.coordinates)
-        model = specify(with_independent_rows(formula, "ID"), data, families, links)
+        model = specify(with_independent_rows(formula, "ID"), data, families, links, rank="full")
     drawn = posterior_dataset(model, draw_from_priors(model, 1, rng), 1)
     names = {"sd", "cor", *(block.term.variable for block in model.blocks)}
     names.update(model.variables.keys() - {SLOPE_SCALE, f"{CENTRED}sd", f"{CENTRED}cor"})
@@ -98,7 +99,7 @@ def _draw_effects(model: Model, posterior: xr.Dataset, rng: np.random.Generator)
     for equation in model.design.equations:
         Draws(equation, posterior).parameters  # noqa: B018  Factorises the residual correlations.
     draws = Draws(model.design.equations[0], posterior)
-    for term in model.design.covariances:
+    for term in (own for own in model.design.covariances if not isinstance(own, RowNoise)):
         members = term.members if isinstance(term, Linked) else (term,)
         factor = draws.factor(term)
         levels = posterior[members[0].variable].shape[-1]
@@ -152,8 +153,13 @@ def _placeholders(
         raise FormulaError("To simulate, the left side must name plain columns, such as 'y ~ …'.")
     if (marker or family.has_baseline) and (follow_up is None or not follow_up > 0):
         raise Error("Give follow_up, the time at which observation ends.")
-    if response.composition:
-        return {}
+    if recipe := response.composition:
+        amounts = frame[list(recipe.parts)].to_numpy()
+        return (
+            dict(zip(recipe.parts, _whole(amounts, recipe.total).T, strict=True))
+            if family.is_counted
+            else {}
+        )
     if taken := [node.text for node in response.values if node.text in frame]:
         raise Error(f"The outcome {listing(taken)} is also a simulated column. Rename it.")
     rng = np.random.default_rng(seed)
@@ -174,6 +180,17 @@ def _placeholders(
         causes = named_causes(response, categories, truth)
         columns |= time_placeholders(response, family, causes, follow_up, frame, rng)
     return columns
+
+
+def _whole(amounts: Array, total: float) -> Array:
+    """Counts that add up to the total, in which every part occurs."""
+    if total < 2 or total % 1:
+        raise Error(
+            f"Counts need a whole total, not {total:g}. Let mean= add up to the number counted."
+        )
+    return np.random.default_rng(0).multinomial(
+        int(total), np.full(amounts.shape, 1 / amounts.shape[1])
+    )
 
 
 def members_of(key: str, posterior: xr.Dataset, model: Model) -> list[str]:

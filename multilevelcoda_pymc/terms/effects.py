@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.graphs import Numbers
@@ -14,6 +15,7 @@ from multilevelcoda_pymc.priors.correlations import (
     correlated_pairs,
     correlation_factor,
 )
+from multilevelcoda_pymc.priors.low_rank import LowRank
 from multilevelcoda_pymc.priors.specs import Slot, half_t, prior
 from multilevelcoda_pymc.priors.unknowns import Spreads, Unknown, Values
 from multilevelcoda_pymc.terms.term import Sample, Term, qualified
@@ -50,6 +52,21 @@ class NormalEffects(Term, frozen=True):
     def to_reported(self) -> Array:
         """(reported effects, fitted effects)."""
         return np.eye(len(self.effects))
+
+    @cached_property
+    def low_rank(self) -> LowRank | None:
+        """Its covariance, if that is not in full."""
+        form = self.target.low_rank
+        return form and replace(form, name=qualified(self.target.name, self.covariance_name))
+
+    @property
+    def covariance_name(self) -> str:
+        return self.name
+
+    @property
+    def level_count(self) -> int:
+        """In the fitted rows. Only a covariance of low rank needs it."""
+        return self.width
 
     @property
     def is_linked(self) -> bool:
@@ -91,6 +108,10 @@ class NormalEffects(Term, frozen=True):
         return [f"{self.variable}_{kind}" for kind in kinds]
 
     def unknowns(self, sample: Sample) -> list[Unknown]:
+        if self.low_rank:
+            slot = next(self.sd_slots(sample))
+            aliases = [f"sd({self.low_rank.name})", *slot.aliases]
+            return self.low_rank.unknowns(3 * slot.typical, self.level_count, aliases)
         sd, *names = self.unknown_names
         spreads = Spreads(sd, "sd", tuple(self.fitted_labels), tuple(self.sd_slots(sample)))
         return [spreads, *map(self.correlations, names)]
@@ -105,6 +126,8 @@ class NormalEffects(Term, frozen=True):
 
     def factor(self, values: Values) -> Numbers:
         """The root of the fitted effects' covariance: (…, size, size)."""
+        if self.low_rank:
+            return self.low_rank.root(values)
         sd, *partials = (values[name] for name in self.unknown_names)
         shape = correlation_factor(partials[0], self.fitted_sets) if partials else np.eye(self.size)
         return sd[..., None] * shape

@@ -44,6 +44,7 @@ class Factor:
     calls: ClassVar[tuple[str, ...]] = ()  # the functions that ask for it in a formula
     is_measured: ClassVar[bool] = True  # whether its inputs are numbers that may have outliers
     may_vary: ClassVar[bool] = True  # whether it may have a slope per group
+    is_sparse: ClassVar[bool] = False  # whether its coefficients have a horseshoe
 
     @classmethod
     def learn(cls, call: Node, source: Source) -> "Factor":
@@ -141,6 +142,10 @@ class Product(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def is_categorical(self) -> bool:
         return all(isinstance(factor, Indicators) for factor in self.factors)
+
+    @property
+    def is_sparse(self) -> bool:
+        return any(factor.is_sparse for factor in self.factors)
 
     @property
     def is_constrained(self) -> bool:

@@ -1,5 +1,6 @@
 """`(1 + x | g)`: all the effects that vary over one grouping factor."""
 
+import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Self
@@ -33,10 +34,12 @@ class Group(NormalEffects, frozen=True, tag="group"):
 
     @classmethod
     def learn(cls, side: Side, target: Target, learner: Learner) -> Sequence[Self]:
+        if target.low_rank:
+            return []
         merged: dict[frozenset[str], Self] = {}
         numbers: dict[tuple[frozenset[str], str], int] = {}
         for number, bar in enumerate(bar for bar in side.bars if not bar.is_empty):
-            products = _bar_products(bar, learner)
+            products = bar_products(bar, learner)
             if bar.key:
                 number = numbers.setdefault((frozenset(bar.ids), bar.key), number)
             sets = (number if bar.correlated else UNCORRELATED,) * len(labels_of(products))
@@ -50,12 +53,7 @@ class Group(NormalEffects, frozen=True, tag="group"):
                 column_sets=so_far.column_sets + sets,
                 keys=so_far.keys + (((number, bar.key),) if bar.key else ()),
             )
-            if len(set(group.effects)) < len(group.effects):
-                raise MisplacedError(
-                    bar.start,
-                    f"An effect varies over {group.name} twice. Each bar term has an intercept "
-                    f"unless it starts with 0: (1 | {group.name}) + (0 + x | {group.name}).",
-                )
+            refuse_repeats(group.effects, bar)
             if len(group.effects) > MAX_GROUP_EFFECTS:
                 message = f"Over {MAX_GROUP_EFFECTS} effects vary over {group.name}. Use fewer."
                 raise MisplacedError(bar.start, message)
@@ -159,7 +157,8 @@ class Group(NormalEffects, frozen=True, tag="group"):
         return FreeColumns(self.columns_to_reported, owners, labels_of(self.products))
 
 
-def _bar_products(bar: Bar, learner: Learner) -> tuple[Product, ...]:
+def bar_products(bar: Bar, learner: Learner) -> tuple[Product, ...]:
+    learner = dataclasses.replace(learner, sparse={})
     products = learner.coded(learner.expanded(bar.effects), bar.effects.intercept)
     for factor in (factor for product in products for factor in product.factors):
         if not factor.may_vary:
@@ -169,6 +168,16 @@ def _bar_products(bar: Bar, learner: Learner) -> tuple[Product, ...]:
         message = "The slopes of shares sum to zero, so they are correlated. Use one bar."
         raise MisplacedError(bar.start, message)
     return products
+
+
+def refuse_repeats(effects: Sequence[str], bar: Bar) -> None:
+    if len(set(effects)) < len(effects):
+        name = ":".join(bar.ids)
+        raise MisplacedError(
+            bar.start,
+            f"An effect varies over {name} twice. Each bar term has an intercept unless it starts "
+            f"with 0: (1 | {name}) + (0 + x | {name}).",
+        )
 
 
 def _size(column: Array, weights: Array, centred: bool) -> float:

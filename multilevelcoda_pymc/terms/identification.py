@@ -10,6 +10,7 @@ from scipy.linalg import block_diag, solve_triangular
 from multilevelcoda_pymc.arrays import Array, triangular_factor
 from multilevelcoda_pymc.columns.expressions import unstandardised
 from multilevelcoda_pymc.errors import FormulaError, listing
+from multilevelcoda_pymc.formula.algebra import MANY_PARTS
 from multilevelcoda_pymc.terms.factors import Number, Product
 
 _DEPENDENT = 1e-7  # a column's part that the others cannot explain, relative to its spread
@@ -95,6 +96,8 @@ def _refuse_dependence(triangle: Array, sizes: Array, labels: Sequence[str]) -> 
             f"{listing(involved, 12)}, so their effects cannot be told apart. Remove one of them. "
             "(ilr = bilr + wilr; clr coordinates sum to zero; and columns that are constant within "
             "clusters must be fewer than the clusters.)"
+            + MANY_PARTS
+            * (len(involved) > 12 and "ilr" in labels[k])
         )
 
 

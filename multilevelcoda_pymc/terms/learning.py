@@ -13,11 +13,13 @@ from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.expressions import FUNCTIONS, evaluate, frozen
 from multilevelcoda_pymc.columns.timeline import Timeline
 from multilevelcoda_pymc.columns.typed import columns_of
+from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.errors import nearest
 from multilevelcoda_pymc.formula.algebra import Factors, Side, check_term_count
 from multilevelcoda_pymc.formula.syntax import MisplacedError, Node
 from multilevelcoda_pymc.priors.shapes import Shapes
 from multilevelcoda_pymc.terms.factors import Factor, Indicators, Number, Product, Source
+from multilevelcoda_pymc.terms.log_parts import LogParts
 
 _CURVE_OPTIONS = {"poly": ("degree",), "s": ("by", "k"), "bs": ("df", "degree")}
 _LINEAR = ("I", "center", "scale", "standardize")
@@ -46,6 +48,8 @@ class Learner:
     first_column: str = ""
     shapes: Shapes | None = None  # that the hazard can take, while its tilt is learnt
     events: Array = field(default_factory=lambda: np.zeros(0))  # and each row's weight as an event
+    # The levels that have a horseshoe in this predictor, with any expected count of effects.
+    sparse: Mapping[str, tuple[Coordinates, float | None]] = field(default_factory=dict)
     _learnt: dict[str, Factor] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)
 
@@ -68,6 +72,9 @@ class Learner:
         ]
 
     def linear_products(self, side: Side) -> tuple[Product, ...]:
+        return tuple(own for own in self.population_products(side) if not own.is_sparse)
+
+    def population_products(self, side: Side) -> tuple[Product, ...]:
         named: Named = []
         for name, factors in self.expanded(side):
             claims = (straight_part(name, factors, self) for straight_part in self.straight_parts)
@@ -87,7 +94,7 @@ class Learner:
         width = 0
         for name, nodes in sorted(named, key=lambda item: len(item[1])):
             factors = {str(node): self.factor(node) for node in nodes}
-            width += prod(len(factor.labels) for factor in factors.values())
+            width += prod(len(f.labels) for f in factors.values() if not f.is_sparse)
             check_term_count(width, nodes[0])
             for coding in _codings(factors, spanned):
                 kept = [
@@ -101,6 +108,8 @@ class Learner:
         return tuple(products)
 
     def _learn(self, node: Node) -> Factor:
+        if node.kind == "name" and node.text in self.sparse:
+            return LogParts.of(node, self.sparse[node.text][0], self.source.columns)
         for kind in self.factor_kinds:
             if node.calls(*kind.calls):
                 return kind.learn(node, self.source)
@@ -137,6 +146,8 @@ class Learner:
 
     def _alternatives(self, factor: Node) -> list[Node]:
         """A factor that mentions `bilr`, once for each of bilr1, bilr2, …"""
+        if factor.kind == "name" and factor.text in self.sparse:
+            return [factor]
         words = list(dict.fromkeys(n.text for n in factor.names() if n.text in self.keywords))
         if len({len(self.keywords[word]) for word in words}) > 1:
             raise MisplacedError(factor.start, "These coordinates differ in number. Name each.")

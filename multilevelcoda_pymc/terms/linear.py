@@ -168,6 +168,8 @@ class Linear(Term, frozen=True, tag="linear"):
                 if learned[k] and is_alone[k]:  # Heavy tails let one strong covariate stand out.
                     default = prior("StudentT", nu=3, mu=0, sigma=WIDTH * width)
                 name, *aliases = (qualified(outcome, name) for name in names[k])
+                if self.target.name:
+                    aliases += [qualified(self.target.name, own) for own in names[k]]
                 if self.target.is_main:
                     aliases += [*names[k], *(["common"] if product.factors else [])]
                 yield Slot(

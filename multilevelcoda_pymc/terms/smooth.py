@@ -75,7 +75,10 @@ class Smooth(NormalEffects, frozen=True, tag="smooth"):
             if given := _arguments(factors):
                 basis = _basis(given["x"], given.get("k"), learner.source.columns)
                 products += [Product(name, (basis, *by)) for by in _multipliers(given, learner)]
-        return [cls(target, (product,), learner.numbered("smooth_effect")) for product in products]
+        return [
+            cls(target.for_levels(len(own.labels)), (own,), learner.numbered("smooth_effect"))
+            for own in products
+        ]
 
     @property
     def name(self) -> str:

@@ -1,17 +1,20 @@
 """What every kind of term has: columns, unknowns with default priors, and a saved form."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, Self
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.expressions import Columns
 from multilevelcoda_pymc.data.coordinates import Coordinates, coordinate_words
 from multilevelcoda_pymc.formula.algebra import Factors, Side
 from multilevelcoda_pymc.graphs import Numbers
+from multilevelcoda_pymc.priors.low_rank import LowRank, affordable_rank
 from multilevelcoda_pymc.priors.specs import Scale
 from multilevelcoda_pymc.priors.unknowns import Unknown
 from multilevelcoda_pymc.terms.factors import Product, SavedFactor, labels_of
@@ -28,10 +31,25 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     has_thresholds: bool = False  # which take the intercept's place
     has_normal_residuals: bool = False  # which add to the predictor, and are all observed
     is_implied: bool = False  # by latent means
+    # If its outcomes are many parts, or their coordinates: the form of its effects' covariances.
+    low_rank: LowRank | None = None
+    has_row_noise: bool = False  # whether each row has a normal effect of its own
+
+    def for_levels(self, levels: int) -> "Target":
+        """With no more factors than so many levels of effects can tell."""
+        form = self.low_rank
+        return replace(
+            self, low_rank=form and replace(form, rank=affordable_rank(form.rank, levels))
+        )
 
 
 def qualified(outcome: str, label: str) -> str:
     return f"{outcome}~{label}" if outcome else label
+
+
+def equation_variable(equation: str, name: str) -> str:
+    """What a model calls one of an equation's variables, such as 'sigma' or 'y'."""
+    return f"{re.sub(r'\W+', '_', equation).strip('_')}_{name}" if equation else name
 
 
 @dataclass(frozen=True)

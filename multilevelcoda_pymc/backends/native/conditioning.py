@@ -44,6 +44,10 @@ class Conditioner:
         nothing = np.zeros(0), np.zeros((2, 0), int), np.zeros(0)
         return cls(np.zeros((size, size, block.levels)), np.zeros((size, block.levels)), *nothing)
 
+    @property
+    def size(self) -> int:
+        return self.target.size
+
     def take_over(self, other: "Conditioner") -> bool:
         """Copy the other's values in place, if a recording of this one would then hold for it."""
         pairs = [(getattr(self, field.name), getattr(other, field.name)) for field in fields(self)]
@@ -85,7 +89,7 @@ class Conditioner:
 
 def ordered_blocks(own: EncodedPredictor) -> list[Block]:
     """A predictor's smooths, then its groupings by size."""
-    return [*own.smooths, *sorted(own.groups, key=lambda block: block.levels)]
+    return [*own.smooths, *sorted(own.indexed, key=lambda block: block.levels)]
 
 
 def conditioners(

@@ -15,6 +15,7 @@ from multilevelcoda_pymc.backends.native.marginal import (
     noise_factor,
     statistics_of,
 )
+from multilevelcoda_pymc.backends.native.part_conditioning import PartConditioner
 from multilevelcoda_pymc.backends.native.rows import Effects, RowLikelihood
 from multilevelcoda_pymc.backends.native.serial import SerialStatistics
 from multilevelcoda_pymc.backends.native.series_conditioning import SeriesConditioner
@@ -39,7 +40,7 @@ type Likelihood = RowLikelihood | Statistics | SerialStatistics
 class Density:
     """The sampler's view of a model.
 
-    The first coordinates are the unknowns', at `shift + matrix @ position`. The others belong to
+    The first coordinates are the unknowns', at `shift + moved(position)`. The others belong to
     the effects that are not integrated out. The arrays here are changed in place.
     """
 
@@ -47,13 +48,16 @@ class Density:
         self.model = model
         self.space = Space(model)
         self.shift = self.space.start.copy()
-        self.matrix = np.diag(self.space.scale)  # triangular
+        self.matrix = np.diag(self.space.scale[: self.space.dense])  # triangular
+        self.scales = self.space.scale[self.space.dense :].copy()  # of the further unknowns
         self._stacked = StackedStatistics(model) if is_stacked(model) else None
         self.likelihoods = (
             [] if self._stacked else [(e, _likelihood(model, e)) for e in model.encoded]
         )
-        self.conditioners = {
-            block.term.variable: Conditioner.uninformed(block)
+        self.conditioners: dict[str, Conditioner | PartConditioner] = {
+            block.term.variable: PartConditioner(own, block)
+            if block.term.low_rank
+            else Conditioner.uninformed(block)
             for encoded, likelihood in self.likelihoods
             for own in encoded.predictors
             for block in sampled_blocks(likelihood, own)
@@ -65,13 +69,34 @@ class Density:
             for encoded in model.encoded
             if encoded.main.shocks
         }
-        self.size = len(self.shift) + sum(own.target.size for own in self._every_conditioner)
+        self.size = len(self.shift) + sum(own.size for own in self._every_conditioner)
         self._programs: dict[str, Program] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     @property
-    def _every_conditioner(self) -> list[Conditioner | SeriesConditioner]:
+    def _every_conditioner(self) -> list[Conditioner | PartConditioner | SeriesConditioner]:
         return [*self.conditioners.values(), *self.series.values()]
+
+    @property
+    def units(self) -> Array:
+        """The diagonal of `moved`. It is zero for an unknown that is held where it is."""
+        return np.append(np.diag(self.matrix), self.scales)
+
+    def moved(self, position: Numbers) -> Numbers:
+        """How far a position takes the unknowns from `shift`."""
+        known = position.changeable if isinstance(position, Traced) else np.asarray
+        dense = len(self.matrix)
+        pieces = [known(self.matrix) @ position[:dense]]
+        if len(self.scales):
+            pieces.append(known(self.scales) * position[dense : len(self.shift)])
+        return np.concatenate(pieces)
+
+    def hold(self, coordinate: int, value: float) -> None:
+        self.shift[coordinate] = value
+        if coordinate < len(self.matrix):
+            self.matrix[coordinate] = 0
+        else:
+            self.scales[coordinate - len(self.matrix)] = 0
 
     def program(self) -> Program:
         """From a position to the log-density and its gradient."""
@@ -102,13 +127,15 @@ class Density:
 
     def condition(self, conditioners: Mapping[str, Conditioner]) -> None:
         for name, new in conditioners.items():
-            if name in self.conditioners and not self.conditioners[name].take_over(new):
+            old = self.conditioners.get(name)
+            if isinstance(old, Conditioner) and not old.take_over(new):
                 self.conditioners[name] = new
                 self._programs.clear()
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that brings back the present coordinates, with no conditioning."""
-        arrays = [self.shift, self.matrix, *(units for _, units in self.space.spreads)]
+        arrays = [self.shift, self.matrix, self.scales, *(units for _, units in self.space.spreads)]
+        arrays += [piece.precision for piece in self.space.horseshoes]
         saved = [array.copy() for array in arrays]
 
         def restore() -> None:
@@ -124,19 +151,19 @@ class Density:
     ) -> tuple[dict[str, Numbers], Numbers, dict[str, list[Numbers]]]:
         """With their log prior density in these coordinates, and the η of whole equations."""
         start = len(self.shift)
-        point = (
-            position.changeable(self.shift) + position.changeable(self.matrix) @ position[:start]
-        )
-        values, total = self.space(point)
+        values, total = self.space(position.changeable(self.shift) + self.moved(position))
         for encoded, likelihood in self.likelihoods:
             for own in encoded.predictors:
                 earlier = [fixed_coefficients(self.model, own, values)]
                 for block in sampled_blocks(likelihood, own):
                     conditioner = self.conditioners[block.term.variable]
-                    z = position[start : start + conditioner.target.size]
+                    z = position[start : start + conditioner.size]
                     start += len(z)
-                    prior = self.model.design.prior_of(block.term, values)
-                    effects, density = conditioner(*prior, z, earlier)
+                    if isinstance(conditioner, PartConditioner):
+                        effects, density = conditioner(values, z, earlier)
+                    else:
+                        prior = self.model.design.prior_of(block.term, values)
+                        effects, density = conditioner(*prior, z, earlier)
                     earlier.append(effects)
                     values[block.term.variable] = effects * block.spreads
                     total = total + density
@@ -236,7 +263,7 @@ def shifted_etas(
 
 
 def effects_of(model: Model, own: EncodedPredictor, values: Values) -> Effects:
-    return _coefficients(model, own, values), [values[b.term.variable].ravel() for b in own.groups]
+    return _coefficients(model, own, values), [values[b.term.variable].ravel() for b in own.indexed]
 
 
 def _coefficients(model: Model, own: EncodedPredictor, values: Values) -> Numbers:

@@ -26,7 +26,7 @@ def log_evidence(
     shaping, kept = (
         half.reshape(-1, density.size) for half in np.array_split(positions, 2, axis=1)
     )
-    dense = len(density.shift)
+    dense = len(density.matrix)
     mean = shaping.mean(0)
     spread = shaping.std(0)
     root = np.linalg.cholesky(
@@ -40,7 +40,7 @@ def log_evidence(
     white = (kept - mean) / spread
     white[:, :dense] = np.linalg.solve(root, white[:, :dense].T).T
     estimate, error = _bridge(log_ratio(white), log_ratio(rng.standard_normal(white.shape)), chains)
-    volume = sum(np.log(x).sum() for x in (spread, np.diag(root), np.diag(density.matrix)))
+    volume = sum(np.log(x).sum() for x in (spread, np.diag(root), density.units))
     return estimate + volume, error
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.optimize import minimize
 
 from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.backends.native.conditioning import conditioners
 from multilevelcoda_pymc.backends.native.density import Density
 from multilevelcoda_pymc.backends.native.space import spread_multiple
 from multilevelcoda_pymc.backends.native.working import working_models
@@ -42,7 +41,7 @@ def standardise(density: Density) -> None:
     restart = density.checkpoint()
     is_settled = _search(density, Density.program)
     distances = np.abs(density.shift - density.space.start) / density.space.scale
-    is_far = distances[np.diag(density.matrix) > 0].max(initial=0) > _FAR
+    is_far = distances[np.flatnonzero(np.diag(density.matrix))].max(initial=0) > _FAR
     has_scale = any(own.family.parameters for own in density.model.design.equations)
     if (is_settled and not is_far) or not has_scale or density.size == len(density.shift):
         return
@@ -61,12 +60,12 @@ def _search(density: Density, objective: _Objective) -> bool:
     for _ in range(_ROUNDS):
         _whiten(density, objective(density))
         position = _mode(objective(density), density.size)
-        dense = len(density.shift)
         moved = np.abs(position).max()
-        density.shift += density.matrix @ position[:dense]
-        position[:dense] = 0
+        density.shift += density.moved(position)
+        position[: len(density.shift)] = 0
         _condition(density, position)
         _recentre_spreads(density)
+        _reweigh_horseshoes(density)
         if moved < _SETTLED:
             break
     _whiten(density, objective(density))
@@ -126,13 +125,31 @@ def _recentre_spreads(density: Density) -> None:
         density.shift[span] = 0
 
 
+def _reweigh_horseshoes(density: Density) -> None:
+    """Scale the guess at what the data say of each slope by the curvature along the freest."""
+    origin = np.zeros(density.size)
+    for piece in density.space.horseshoes:
+        values = {name: x[0] for name, x in density.values(origin[None]).items()}
+        widths = np.asarray(piece.unknown.multiplier(piece.batch, values))
+        inflation = 1 + widths**2 * piece.precision
+        slope = density.program()(origin)[1].copy()
+        ratios = []
+        for k in np.argsort(-inflation)[:5]:
+            place = piece.span.start + k
+            if density.units[place]:
+                moved = density.program()(_STEP * (np.arange(density.size) == place))[1]
+                curvature = (slope[place] - moved[place]) / _STEP
+                ratios.append((curvature * inflation[k] - 1) / (inflation[k] - 1))
+        if ratios and np.median(ratios) > 0:
+            piece.precision[...] *= np.clip(np.median(ratios), 0.1, 10)
+            density.shift[piece.span] *= np.sqrt((1 + widths**2 * piece.precision) / inflation)
+
+
 def _condition(density: Density, position: Array) -> None:
     """Standardise the sampled effects by the likelihood's curvature at this position."""
     if density.size == len(density.shift):
         return
     values = {name: x[0] for name, x in density.values(position[None]).items()}
-    design = density.model.design
-    factors = {b.term.variable: design.prior_of(b.term, values)[1] for b in density.model.blocks}
     working = list(working_models(density, values))
     # The new origin is a Newton step for the effects, which overshoots from a poor start. The
     # Jacobian changes too, so only a fall of many units per effect counts as overshooting.
@@ -141,8 +158,6 @@ def _condition(density: Density, position: Array) -> None:
     )
     for damping in _DAMPINGS:
         for own in working:
-            target = own.weights @ own.eta.ravel() + damping * own.score.ravel()
-            density.condition(conditioners(own.predictor, own.weights, target, factors))
-            own.update_series(damping)
+            own.condition(density, values, damping)
         if density.program()(np.zeros(density.size))[0] > floor:
             return

@@ -47,8 +47,7 @@ class Refits:
         self._reset()
         for k, switch in enumerate(self._switches):
             if switch and switch[0] not in terms:
-                density.shift[k] = switch[1]
-                density.matrix[k] = 0
+                density.hold(k, switch[1])
         with single_threaded_blas():
             standardise(density)
         posterior = posterior_dataset(model, density.values(np.zeros((1, density.size))), 1)

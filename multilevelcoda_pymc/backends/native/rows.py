@@ -1,6 +1,6 @@
 """The log-likelihood of an equation, row by row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -115,6 +115,13 @@ class RowLikelihood:
         self, etas: Sequence[Array], parameters: Mapping[str, Array], index: int
     ) -> tuple[Array, Array]:
         """The slopes in one predictor's η, and each row's (outcomes, outcomes) information."""
+        slopes, bends = self.probed(etas, parameters, index, np.eye(len(etas[index])))
+        return slopes, positive_part(np.array(list(bends)))
+
+    def probed(
+        self, etas: Sequence[Array], parameters: Mapping[str, Array], index: int, directions: Array
+    ) -> tuple[Array, Iterator[Array]]:
+        """The slopes, and the rows' information times each of these directions of η."""
         arrays = [*etas, *parameters.values()]
         ends = np.cumsum([0, *(x.size for x in arrays)])
         point = np.concatenate([x.ravel() for x in arrays])
@@ -132,15 +139,19 @@ class RowLikelihood:
                 )
 
             self._slopes = Program.with_gradient(total, len(point))
+        program = self._slopes
         span = slice(ends[index], ends[index + 1])
-        slopes = self._slopes(point)[1][span].reshape(etas[index].shape)
-        bends = []
-        for outcome, scale in enumerate(self._encoded.predictors[index].scales):
-            step = _NUDGE * scale.spread
+        slopes = program(point)[1][span].reshape(etas[index].shape)
+        spreads = np.array([scale.spread for scale in self._encoded.predictors[index].scales])
+
+        def bend(direction: Array) -> Array:
+            step = _NUDGE * spreads[np.abs(direction).argmax()]
             nudged = point.copy()
-            nudged[span].reshape(slopes.shape)[outcome] += step
-            bends.append((slopes - self._slopes(nudged)[1][span].reshape(slopes.shape)) / step)
-        return slopes, positive_part(np.nan_to_num(np.array(bends), posinf=0, neginf=0))
+            nudged[span].reshape(slopes.shape)[...] += step * direction[:, None]
+            change = slopes - program(nudged)[1][span].reshape(slopes.shape)
+            return np.nan_to_num(change / step, posinf=0, neginf=0)
+
+        return slopes, map(bend, directions)
 
     def _prepared(self, kind: RowKind) -> list[_Rows]:
         encoded = self._encoded
@@ -153,9 +164,8 @@ class RowLikelihood:
             self._is_checked,
         )
         # Apart from the others, zeros take only their own branch of the density.
-        is_zero = (encoded.outcome.y[0, kind.rows] == 0) & any(
-            p.name == "psi" for p in family.parameters
-        )
+        has_zero_branch = any(p.name == "psi" and not p.labels for p in family.parameters)
+        is_zero = (encoded.outcome.y[0, kind.rows] == 0) & has_zero_branch
         found = []
         batch = 2 * self._tilt_kinds[kind.rows] + ~is_zero
         for own in (np.flatnonzero(batch == k) for k in np.unique(batch)):
@@ -182,8 +192,8 @@ class RowLikelihood:
         for own in self._encoded.predictors:
             is_shared = may_share and own is self._encoded.predictors[-1] and self._tilt_kinds.any()
             at = rows[:1] if is_shared else rows
-            places = [np.arange(b.term.size)[:, None] * b.levels + b.codes[at] for b in own.groups]
-            z = [block.columns.take(at, -1) for block in own.groups]
+            places = [np.arange(b.term.size)[:, None] * b.levels + b.codes[at] for b in own.indexed]
+            z = [block.columns.take(at, -1) for block in own.indexed]
             found.append(
                 _Columns(own.fitted_columns().take(at, -1), z, places, own.matrices.offset[at])
             )

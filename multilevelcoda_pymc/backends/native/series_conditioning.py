@@ -30,6 +30,10 @@ class SeriesConditioner:
     def uninformed(cls, near: Neighbours, outcomes: int) -> "SeriesConditioner":
         return cls(near, *np.zeros((3, outcomes, len(near.before))))
 
+    @property
+    def size(self) -> int:
+        return self.target.size
+
     def clear(self) -> None:
         for values in (self.information, self.target, self.smoothed):
             values[...] = 0

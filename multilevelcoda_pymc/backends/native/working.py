@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.backends.native.conditioning import conditioners, ordered_blocks
 from multilevelcoda_pymc.backends.native.density import (
     Density,
     effects_of,
@@ -14,6 +15,7 @@ from multilevelcoda_pymc.backends.native.density import (
     shifted_etas,
 )
 from multilevelcoda_pymc.backends.native.marginal import noise_factor
+from multilevelcoda_pymc.backends.native.part_conditioning import PartConditioner, part_derivatives
 from multilevelcoda_pymc.backends.native.rows import RowLikelihood
 from multilevelcoda_pymc.model.encoded import EncodedEquation, EncodedPredictor
 from multilevelcoda_pymc.model.fitted_state import FittedState
@@ -32,8 +34,37 @@ class Working:
     score: Array
     update_series: Callable[[float], None] = lambda damping: None
 
+    def condition(self, density: Density, values: Values, damping: float) -> None:
+        """Standardise the effects around this share of a Newton step."""
+        design = density.model.design
+        blocks = ordered_blocks(self.predictor)
+        factors = {b.term.variable: design.prior_of(b.term, values)[1] for b in blocks}
+        target = self.weights @ self.eta.ravel() + damping * self.score.ravel()
+        density.condition(conditioners(self.predictor, self.weights, target, factors))
+        self.update_series(damping)
 
-def working_models(density: Density, values: Values) -> Iterator[Working]:
+
+@dataclass(frozen=True)
+class PartWorking:
+    """The same for many log parts, with a weight for each in each row."""
+
+    predictor: EncodedPredictor
+    weights: Array
+    logs: Array
+    score: Array
+
+    def condition(self, density: Density, values: Values, damping: float) -> None:
+        weights = self.weights
+        target = weights * self.logs + damping * self.score
+        for block in reversed(ordered_blocks(self.predictor)):
+            conditioner = density.conditioners[block.term.variable]
+            assert isinstance(conditioner, PartConditioner)
+            left = conditioner.update(weights, target, conditioner.form.spreads(values) ** 2)
+            weights = weights * left
+            target = target * left
+
+
+def working_models(density: Density, values: Values) -> Iterator[Working | PartWorking]:
     model = density.model
     state = FittedState(model, reported_reader(model, values))
     for encoded, likelihood in density.likelihoods:
@@ -52,7 +83,7 @@ def _of_rows(
     likelihood: RowLikelihood,
     state: FittedState,
     values: Values,
-) -> Iterator[Working]:
+) -> Iterator[Working | PartWorking]:
     model = density.model
     parameters = family_parameters(model, encoded, values)
     linear = likelihood.etas([effects_of(model, own, values) for own in encoded.predictors])
@@ -61,6 +92,12 @@ def _of_rows(
     etas = [etas[0] + series, *etas[1:]]
     for k, own in enumerate(encoded.predictors):
         if not (sampled_blocks(likelihood, own) or own.shocks):
+            continue
+        if form := own.predictor.linear.target.low_rank:
+            score, each = part_derivatives(form, likelihood, etas, parameters, k)
+            eta = linear[k] - own.matrices.offset
+            logs = form.composition.to_logs @ eta if form.composition else eta
+            yield PartWorking(own, each, logs, score)
             continue
         score, weights = likelihood.derivatives(etas, parameters, k)
         found = Working(own, by_level(weights), linear[k] - own.matrices.offset, score)
