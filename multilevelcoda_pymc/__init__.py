@@ -10,11 +10,13 @@ __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 attach(
     __name__,
     {
+        "Composition.amalgamate": "data.coarser:amalgamate",
+        "Composition.subset": "data.coarser:subset",
         "Composition.plot": "plots.composition:plot_composition",
         "Estimates.plot": "plots.forest:plot_estimates",
         "Fit.plot": "plots.forest:plot_parameters",
         "Fit.predict": "prediction.predict:predict",
-        "GoodnessOfFit.plot": "plots.checks:plot_goodness_of_fit",
+        "GoodnessOfFit.plot": "plots.goodness:plot_goodness_of_fit",
         "MarginalMeans.plot": "plots.means:plot_means",
         "Optimum.plot": "plots.importance:plot_response_surface",
         "Prediction.plot": "plots.forest:plot_predictions",

@@ -7,6 +7,7 @@ from .comparison.cross_validation import loo as loo
 from .comparison.proportional_hazards import proportional_hazards as proportional_hazards
 from .comparison.sgb import goodness_of_fit as goodness_of_fit
 from .comparison.sgb import impute_parts as impute_parts
+from .comparison.sgb import sgb_rows as sgb_rows
 from .data.change import change as change
 from .data.complr import complr as complr
 from .data.composition import Composition as Composition

@@ -20,12 +20,12 @@ def specified(formula, data, **kwargs):
     return mc.build(formula, data, **kwargs).model
 
 
-def unsampled(formula, data, **kwargs):
-    """A `Fit` with 20 arbitrary but tame draws, for testing what is computed from draws."""
+def unsampled(formula, data, draws=20, **kwargs):
+    """A `Fit` with arbitrary but tame draws, for testing what is computed from draws."""
     model = specified(formula, data, **kwargs)
     tame = model.with_priors({name: TAME.get(own.name, own) for name, own in model.priors.items()})
-    posterior = posterior_dataset(tame, draw_from_priors(tame, 20, np.random.default_rng(0)), 1)
-    statistics = xr.Dataset({"diverging": (("chain", "draw"), np.zeros((1, 20), bool))})
+    posterior = posterior_dataset(tame, draw_from_priors(tame, draws, np.random.default_rng(0)), 1)
+    statistics = xr.Dataset({"diverging": (("chain", "draw"), np.zeros((1, draws), bool))})
     statistics = statistics.assign_coords(posterior[["chain", "draw"]].coords)
     idata = xr.DataTree.from_dict({"posterior": posterior, "sample_stats": statistics})
-    return mc.Fit(model, idata, Settings(20, 20, 1, 0))
+    return mc.Fit(model, idata, Settings(draws, 20, 1, 0))

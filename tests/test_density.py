@@ -17,6 +17,7 @@ from multilevelcoda_pymc.backends.native.marginal import marginal_log_likelihood
 from multilevelcoda_pymc.backends.native.statistics import sufficient_statistics
 from multilevelcoda_pymc.model.generative import generative_model
 from multilevelcoda_pymc.model.variables import posterior_dataset
+from tests.communities import community, kept
 from tests.internals import specified
 from tests.support import draws_of, short_fit, slope
 
@@ -106,6 +107,12 @@ OUTCOMES = [
     ("ilr", "gaussian", None),
     ("ilr", "dirichlet", None),
     ("ilr", "sgb", None),
+    ("spent", "hurdle_gamma", None),
+    ("I(share * (spent > 0))", "hurdle_beta", None),
+    ("I(level / 3)", "ordered_beta", None),
+    ("count", "hurdle_poisson", None),
+    ("count", "hurdle_negativebinomial", None),
+    ("p(wins, games)", "beta_binomial", None),
 ]
 POPULATION = [
     "age",
@@ -225,6 +232,30 @@ def test_the_same_with_learned_scales_survey_weights_and_gaps():
     gaps = data[["a", "b", "c", "age"]].assign(a=data["a"].mask(data["h"] == 0))
     comp = mc.complr(gaps, list("abc"), total=100, missing="keep")
     assert_same_density(specified("ilr ~ age", comp, family="sgb"))
+
+
+@pytest.mark.parametrize("rank", ["full", 1])
+@pytest.mark.parametrize(
+    "family",
+    ["multinomial", "dirichlet_multinomial", "logistic_normal_multinomial", "hurdle_dirichlet"],
+)
+def test_the_same_for_true_zeros(family, rank):
+    comp = kept(community(16, 4, 4, depth=12)[0])
+    formula = "ilr ~ water + (1|plot)" + "; psi ~ shade + (1|year)" * family.startswith("hurdle")
+    assert_same_density(specified(formula, comp, family=family, rank=rank))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("ilr ~ age + (1 + age|g)", {"rank": 2}),
+        ("real ~ ilr + age + (1|g)", {"priors": {"ilr": mc.Prior("Horseshoe")}}),
+        ("died ~ ilr * age", {"priors": {"ilr": mc.Prior("Horseshoe")}, "family": "bernoulli"}),
+        ("real ~ two_part(spent, a, b, by=g) + (1|g)", {}),
+    ],
+)
+def test_the_same_for_low_ranks_horseshoes_and_two_parts(formula, options):
+    assert_same_density(specified(formula, study(np.random.default_rng(2)), **options))
 
 
 def diary(center):

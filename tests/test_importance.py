@@ -1,6 +1,7 @@
 """R², its partition, and the optimal composition."""
 
 import re
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -257,3 +258,52 @@ def test_a_linear_models_optimum_is_on_the_edge_of_the_data(bowl):
     assert result.limits == ("the edge of the data",)
     assert result.boundary_probability > 0.95
     assert_allclose(mc.simplex.ilr(result.composition), expected, atol=1e-3)
+
+
+def land(rows=400):
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame(rng.dirichlet([1, 2, 3, 2], rows), columns=list("abcd"))
+    data["z"] = 100 + rng.gamma(2, 1, rows) + 3 * data["a"]
+    eta = 1.5 * data["a"] - data["b"] + 0.1 * (data["z"] - 100)
+    return data.assign(y=rng.normal(eta, 0.4), count=rng.poisson(np.exp(2 + eta)))
+
+
+def shapley(data, y, names, adjusted=False):
+    """From least squares in every order of entry."""
+
+    def explained(chosen):
+        x = np.column_stack([np.ones(len(y)), data[list(chosen)]])
+        residuals = y - x @ np.linalg.lstsq(x, y)[0]
+        spare = len(y) - (np.linalg.matrix_rank(x) if adjusted else 1)
+        return 1 - residuals @ residuals / spare / np.var(y, ddof=1)
+
+    gains = pd.Series(0.0, names)
+    for order in (orders := list(permutations(names))):
+        gains[list(order)] += np.diff([explained(order[:k]) for k in range(len(names) + 1)])
+    return gains / len(orders)
+
+
+def test_each_class_of_shares_and_the_adjusted_r2():
+    data = land()
+    m = short_fit("y ~ shares(a, b, c, d) + z", data)
+    found = mc.partition_r2(m, classes=True, adjusted=True).summary()
+    assert found["predictor"].tolist() == [*(f"shares[{x}]" for x in "abcd"), "z"]
+    assert_allclose(found["individual"], shapley(data, data["y"], list("abcdz"), True), atol=1e-6)
+    assert_allclose(found["unique"][:4], 0, atol=1e-6)
+
+    exact = mc.partition_r2(m, classes=True)
+    wide = {
+        "z": mc.Prior("Normal", mu=0, sigma=100)
+    }  # Refitted at the mode, as other families are.
+    general = mc.partition_r2(
+        short_fit(m.formula, data, priors=wide), classes=True, progressbar=False
+    )
+    assert_allclose(general.summary()["percent"], exact.summary()["percent"], atol=0.5)
+    assert_allclose(general.summary()["sd"], exact.summary()["sd"], rtol=0.2)
+
+    four = mc.partition_r2(m, {"rest": ["shares[c]", "shares[d]"]}, classes=True)
+    texts = [float(text.get_text()) for text in four.plot(kind="venn").axes[0].texts]
+    assert_allclose(texts, four.commonality()["mean"], atol=6e-4)
+    assert sum(
+        bar.get_width() for bar in four.plot(kind="percent").axes[0].patches
+    ) == pytest.approx(100)

@@ -7,6 +7,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
 from scipy import special, stats
 
 import multilevelcoda_pymc as mc
@@ -14,7 +15,15 @@ from multilevelcoda_pymc.comparison.sgb import _cramer_tail
 from multilevelcoda_pymc.families.links import digamma
 from multilevelcoda_pymc.simplex import closure, ilr, ilr_inverse
 from tests.internals import unsampled
-from tests.support import assert_recovers, draws_of, fit, shared_csv, shared_json, short_fit
+from tests.support import (
+    assert_recovers,
+    assert_same,
+    draws_of,
+    fit,
+    shared_csv,
+    shared_json,
+    short_fit,
+)
 
 ABC, SHAPES = ["A", "B", "C"], np.array([0.4, 1.5, 0.8])
 PARAMETERS = {"a": 1.7, "b": np.array([1.0, 2, 0.5]), "p": np.array([2.0, 3, 4])}
@@ -197,3 +206,61 @@ def test_rows_with_gaps_contribute_and_are_imputed():
         mc.goodness_of_fit(wrong).summary()["p_value"].min()
         < mc.goodness_of_fit(m).summary()["p_value"].min() / 3
     )
+
+
+def test_sums_of_parts_are_sgb_given_their_ratios():
+    a, b, p = 1.7, np.array([1, 2, 0.5, 3]), np.array([2, 0.7, 4, 1.5])
+    gammas = np.random.default_rng(0).gamma(p, size=(20_000, 4))
+    u = mc.simplex.closure(b * gammas ** (1 / a))
+    z = mc.SGB.standardized(u, a, b)
+    assert_allclose(z, mc.simplex.closure(gammas))
+    assert_allclose(mc.SGB.standardized_moment(p, 1 / a), (z ** (1 / a)).mean(0), rtol=0.02)
+    scales, shapes = mc.SGB.amalgamate(u, a, b, p, [[0, 3], [1, 2]])
+    sums = np.column_stack([u[:, 0] + u[:, 3], u[:, 1] + u[:, 2]])
+    assert (
+        stats.kstest(mc.SGB.standardized(sums, a, scales)[:, 0], "beta", tuple(shapes)).pvalue
+        > 0.01
+    )
+    with pytest.raises(mc.Error, match="exactly one group"):
+        mc.SGB.amalgamate(u, a, b, p, [[0, 1], [1, 2, 3]])
+
+
+def test_regression_on_any_contrasts_and_what_each_row_has():
+    rng = np.random.default_rng(0)
+    x = rng.gamma(2, 1, 200)
+    logs = np.outer(x, [0.5, -0.2, 0]) + np.log(rng.gamma([3, 5, 4], size=(200, 3))) / 2
+    data = pd.DataFrame(mc.simplex.closure(np.exp(logs)), columns=list("abc")).assign(x=x, n=2)
+    own = np.array([[1, -1, 0], [2, 1, -3]])
+    fits = {
+        name: short_fit(
+            f"{name} ~ x", mc.complr(data, list("abc"), transform=given), "sgb", draws=600
+        )
+        for name, given in {"alr": "alr", "lr": own}.items()
+    }
+    assert_recovers(fits["alr"], {"alr1~x": 0.5, "alr2~x": -0.2})
+    assert_recovers(fits["lr"], {"lr1~x": 0.7, "lr2~x": 0.8})
+    assert_same(*(mc.pivot_coord(m).summary() for m in fits.values()))
+
+    m = fits["alr"]
+    a, *p = draws_of(m, "a", "p(a)", "p(b)", "p(c)")[0]
+    b, mode, z, residual = (
+        mc.sgb_rows(m, kind).draws[0, 0] for kind in ("scale", "mode", "z", "residual")
+    )
+    expected = m.predict().draws[0, 0]
+    assert_allclose(mc.SGB.aitchison_mean(a, b, p), expected)
+    assert_allclose(mc.SGB.aitchison_mode(a, b, p), mode)
+    assert_allclose(mc.SGB.standardized(data[list("abc")], a, b), z)
+    assert_allclose(mc.simplex.clr(data[list("abc")].to_numpy() / expected.to_numpy()), residual)
+    checked = mc.goodness_of_fit(m)
+    assert all(len(checked.plot(kind=kind).axes) == 3 for kind in ("qq", "histogram"))
+
+
+def test_goodness_of_fit_counts_rows_by_their_weights():
+    data = pd.DataFrame(np.random.default_rng(0).dirichlet([3, 5, 4], 30), columns=list("abc"))
+    data["n"] = np.arange(30) % 3 + 1
+    weighted = unsampled(
+        "ilr ~ 1", mc.complr(data, list("abc")), family="sgb", frequency_weights="n"
+    )
+    repeated = mc.complr(data.loc[data.index.repeat(data["n"])], list("abc"))
+    copied = mc.Fit(mc.build("ilr ~ 1", repeated, "sgb").model, weighted.idata, weighted.settings)
+    assert_frame_equal(*(mc.goodness_of_fit(m).summary() for m in (weighted, copied)))

@@ -18,6 +18,7 @@ from multilevelcoda_pymc.prediction.checks import thinned
 from multilevelcoda_pymc.prediction.estimates import Estimates, check_size, crossed
 from multilevelcoda_pymc.prediction.rows import RowEvaluator
 from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
+from multilevelcoda_pymc.simplex.operations import close_logs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,18 +32,31 @@ class GoodnessOfFit(Estimates):
     """Each part's distance from its Beta distribution, with a posterior predictive `p_value`."""
 
     curves: Array = field(default_factory=lambda: np.zeros(0))  # (parts, draws, grid)
-    counts: tuple[int, ...] = ()
+    counts: tuple[float, ...] = ()  # of rows; with survey weights, their effective number
+    shapes: Array = field(default_factory=lambda: np.zeros(0))  # the posterior median of p
+    finite_variances: float = 1.0  # the probability that every a·p is above 2
 
-    def plot(self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None) -> "Figure":
-        """A P–P plot per part, drawn as its departure from the diagonal."""
-        return attached("GoodnessOfFit.plot")(self, ci_prob, labels)
+    def plot(
+        self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None, *, kind: str = "pp"
+    ) -> "Figure":
+        """A P–P plot per part, drawn as its departure from the diagonal.
+
+        `kind="qq"` and "histogram" show each part's z against its Beta distribution.
+        """
+        return attached("GoodnessOfFit.plot")(self, ci_prob, labels, kind)
+
+    def _caption(self) -> str:
+        return (
+            f"{super()._caption()}. Every ratio of parts has a variance (a·p > 2) with "
+            f"probability {self.finite_variances:.2f}."
+        )
 
 
 def goodness_of_fit(m: Fit) -> GoodnessOfFit:
     """Kolmogorov–Smirnov and Cramér–von Mises checks of an SGB fit, part by part.
 
     Under the model, each row's z = closure((u / b)^a) is Dirichlet(p), so each z_k is Beta. Rows
-    with gaps use their observed parts. Weights are not used.
+    with gaps use their observed parts. Rows count by their weights.
     """
     surface = surface_of(_sgb_fit(m), thinned(m, _DRAWS_PER_CHAIN))
     y = m.encoded.outcome.y
@@ -52,26 +66,32 @@ def goodness_of_fit(m: Fit) -> GoodnessOfFit:
     for rows in evaluator.blocks():
         a, log_b, p = _gamma_form(surface, evaluator.etas(rows))
         observed = ~np.isnan(y[:, None, rows])
-        z = special.softmax(
-            np.where(observed, a * (np.log(y[:, None, rows]) - log_b), -np.inf), axis=0
-        )
+        z = _standardized(np.log(y[:, None, rows]), a, log_b)
         levels[..., rows] = special.betainc(p, (p * observed).sum(0) - p * observed, z)
     statistics = []
     p_values = []
     curves = []
     counts = []
     for own, amounts in zip(levels, y, strict=True):
-        ordered = np.sort(own[:, ~np.isnan(amounts)])
-        count = ordered.shape[1]
-        gaps = ordered - (np.arange(count) + 0.5) / count
-        largest = np.abs(gaps).max(1) + 0.5 / count
-        squares = (gaps**2).sum(1) + 1 / (12 * count)
+        weights = surface.weights[~np.isnan(amounts)]
+        count = weights.sum()
+        if surface.response.has_survey_weights:
+            count = count**2 / (weights @ weights)
+        order = np.argsort(own[:, ~np.isnan(amounts)])
+        ordered = np.take_along_axis(own[:, ~np.isnan(amounts)], order, 1)
+        steps = weights[order] / weights.sum()
+        below = np.pad(steps.cumsum(1), ((0, 0), (1, 0)))
+        gaps = ordered - below[:, 1:] + steps / 2
+        largest = (np.abs(gaps) + steps / 2).max(1)
+        squares = count * (steps * gaps**2 + steps**3 / 12).sum(1)
         statistics += [largest, squares]
         p_values += [
             kstwobign.sf(largest * (count**0.5 + 0.12 + 0.11 / count**0.5)).mean(),
             _cramer_tail(squares).mean(),
         ]
-        curves.append([np.searchsorted(row, _GRID, "right") / count for row in ordered])
+        curves.append(
+            [x[np.searchsorted(row, _GRID, "right")] for row, x in zip(ordered, below, strict=True)]
+        )
         counts.append(count)
     keys = crossed(
         {"part": surface.family.components(surface.response)}, {"statistic": ["KS", "CvM"]}
@@ -87,6 +107,8 @@ def goodness_of_fit(m: Fit) -> GoodnessOfFit:
         extra,
         np.array(curves),
         tuple(counts),
+        np.median(p, axis=(1, 2)),
+        float(((a * p).min(0) > 2).mean()),
     )
 
 
@@ -107,12 +129,44 @@ def impute_parts(m: Fit, kind: str = "expected", random_seed: Seed = None) -> Es
     etas = RowEvaluator(m.equation, surface, m.data, 0).etas(rows)
     rng = generator(random_seed) if kind == "predictive" else None
     values = recipe.total * completed(y[:, None, rows], *_gamma_form(surface, etas), rng)
-    keys = crossed(
-        pd.DataFrame({"row": m.data.index[rows].to_flat_index()}), {"part": recipe.parts}
-    )
-    return Estimates(
-        keys, values.transpose(2, 0, 1).reshape(len(keys), -1), surface.chains, "Amount", None
-    )
+    return _by_row(m, rows, values, "Amount")
+
+
+def sgb_rows(m: Fit, kind: str = "scale") -> Estimates:
+    """For each fitted row and part: its "scale" b, its Aitchison "mode", or its "z".
+
+    Scales and modes are closed to the total. z = closure((u / b)^a) is Dirichlet(p) under the
+    model. "residual" gives the centred logs of the observed over the expected parts.
+    """
+    check_choice("kind", kind, ("scale", "mode", "z", "residual"))
+    surface = surface_of(_sgb_fit(m))
+    recipe = surface.response.composition
+    assert recipe is not None
+    logs = np.log(m.encoded.outcome.y)[:, None]
+    check_size(logs.size * surface.count, "Fit fewer draws.")
+    rows = np.arange(len(m.data))
+    a, log_b, p = _gamma_form(surface, RowEvaluator(m.equation, surface, m.data, 0).etas(rows))
+    if kind == "residual":
+        values = logs - log_b - special.psi(p) / a
+        values -= np.nanmean(values, axis=0)
+    elif kind == "z":
+        values = np.where(np.isnan(logs), np.nan, _standardized(logs, a, log_b))
+    else:
+        values = close_logs(log_b + (kind == "mode") * np.log(p) / a, recipe.total, axis=0)
+    return _by_row(m, rows, values, "z" if kind == "z" else kind.capitalize())
+
+
+def _standardized(logs: Array, a: Array, log_b: Array) -> Array:
+    """Among the parts that are observed."""
+    return special.softmax(np.where(np.isnan(logs), -np.inf, a * (logs - log_b)), axis=0)
+
+
+def _by_row(m: Fit, rows: Array, values: Array, quantity: str) -> Estimates:
+    """From (parts, draws, rows)."""
+    parts = m.equation.family.components(m.equation.response)
+    keys = crossed(pd.DataFrame({"row": m.data.index[rows].to_flat_index()}), {"part": parts})
+    chains = m.idata["posterior"].sizes["chain"]
+    return Estimates(keys, values.transpose(2, 0, 1).reshape(len(keys), -1), chains, quantity, None)
 
 
 def _gamma_form(surface: Surface, etas: list[Array]) -> tuple[Array, Array, Array]:

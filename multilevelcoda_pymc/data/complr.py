@@ -130,7 +130,16 @@ def complr(
                 DataWarning,
             )
         recipe = Coordinates(
-            name, columns, whole, transform, signs, center, idvars, time or "", weights=weights
+            name,
+            columns,
+            whole,
+            transform,
+            signs,
+            center,
+            idvars,
+            time or "",
+            weights=weights,
+            has_zeros=bool((values == 0).any()),
         )
         added = recipe.split(recipe.forward(values), recipe.cluster_means(frame, values))
         frame = with_coordinates(frame, recipe, added)

@@ -12,6 +12,7 @@ from multilevelcoda_pymc.data import describe
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.data.outliers import find_outliers
+from multilevelcoda_pymc.data.parts import shortened
 from multilevelcoda_pymc.data.totals import rows_off_total
 from multilevelcoda_pymc.errors import Error, check_choice, listing
 
@@ -56,6 +57,25 @@ class Composition:
             raise Error(f"Pick one of {listing(named)}, with composition= or .recipe(name).")
         return named[composition or ""]
 
+    def amalgamate(
+        self, groups: Mapping[str, Sequence[str]], composition: str | None = None
+    ) -> "Composition":
+        """A coarser composition, in which each group of parts is added up to a new one.
+
+        The new part stands where the first of its group did. The partition becomes the pivot one.
+        """
+        return attached("Composition.amalgamate")(self, groups, composition)
+
+    def subset(
+        self, parts: Sequence[str], total: float | None = None, composition: str | None = None
+    ) -> "Composition":
+        """The subcomposition of these parts, with the pivot partition.
+
+        By default its `total` is what they add up to on average, so that deltas keep their unit.
+        Shares of 1 or 100 stay so.
+        """
+        return attached("Composition.subset")(self, parts, total, composition)
+
     def raw_total(self, composition: str | None = None) -> pd.Series:
         """Each row's sum before closure, such as wear time. Formulas can use `raw_total`."""
         recipe = self.recipe(composition)
@@ -64,7 +84,10 @@ class Composition:
     def mean(
         self, by: str | None = None, composition: str | None = None
     ) -> pd.Series | pd.DataFrame:
-        """The geometric mean of the clusters' compositions, or a row of them per group."""
+        """The geometric mean of the clusters' compositions, or a row of them per group.
+
+        With true zeros it is the arithmetic mean.
+        """
         recipe = self.recipe(composition)
         means = {
             group: describe.mean(rows, recipe)
@@ -75,6 +98,7 @@ class Composition:
     def variation(self, level: str = "aggregate", composition: str | None = None) -> pd.DataFrame:
         """The variance of every pair's log-ratio: over all rows, between clusters, or within."""
         recipe = self.recipe(composition)
+        describe.refuse_zeros(recipe)
         check_choice("level", level, ("aggregate", *recipe.levels))
         return describe.variation(describe.complete_rows(self.data, recipe), recipe, level)
 
@@ -87,6 +111,7 @@ class Composition:
     def outliers(self, quantile: float = 0.975, composition: str | None = None) -> pd.DataFrame:
         """Robust Mahalanobis distances of clusters and rows, flagged beyond a quantile."""
         recipe = self.recipe(composition)
+        describe.refuse_zeros(recipe)
         return find_outliers(describe.complete_rows(self.data, recipe), recipe, quantile)
 
     def plot(
@@ -122,7 +147,7 @@ class Composition:
             off = rows_off_total(recipe.raw_totals(self.data), recipe.total)
             closed = f"; {off:,} rows were over 1% from it" if off else ""
             lines += [
-                f"Parts: {', '.join(recipe.parts)} (total {recipe.total:g}{closed})",
+                f"Parts: {shortened(recipe.parts)} (total {recipe.total:g}{closed})",
                 f"Coordinates: {', '.join(spans)}",
             ]
         return "\n".join(lines)

@@ -31,6 +31,7 @@ class Coordinates(msgspec.Struct, frozen=True, dict=True):
     lag_means: str = ""
     base: str = ""  # for a change, the name of the composition that it starts from
     weights: tuple[tuple[float, ...], ...] = ()  # a user's own contrasts, (parts, coordinates)
+    has_zeros: bool = False  # in some rows, which then have no coordinates
 
     @property
     def prefix(self) -> str:
@@ -99,6 +100,11 @@ class Coordinates(msgspec.Struct, frozen=True, dict=True):
     def raw_totals(self, frame: pd.DataFrame) -> Array:
         """Each row's sum before closure."""
         return np.sum([numbers(frame, part) for part in self.parts], axis=0)
+
+    def closed(self, frame: pd.DataFrame) -> Array:
+        """The parts, closed to the total: (rows, parts)."""
+        values = np.array([numbers(frame, part) for part in self.parts])
+        return (self.total * values / values.sum(0)).T
 
     def add_raw_totals(self, frame: pd.DataFrame) -> None:
         """Give a frame of our own the column that formulas know them by, unless it has one."""

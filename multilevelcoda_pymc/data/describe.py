@@ -14,6 +14,7 @@ from multilevelcoda_pymc.data.totals import rows_off_total
 from multilevelcoda_pymc.errors import DataError
 
 MAX_GROUPS = 200
+ZEROS = "The share of rows in which each part is zero"
 RELIABILITY = "Reliability: the share of the observed means' variance that is not noise"
 
 
@@ -27,11 +28,13 @@ class Description:
     icc: pd.DataFrame
     reliability: pd.DataFrame
     totals: pd.DataFrame
+    zeros: pd.DataFrame  # With any, the means are arithmetic, and log-ratios have no tables.
 
     def tables(self) -> dict[str, pd.DataFrame]:
         titled = {
             "Counts": self.counts,
-            "Compositional means": self.mean,
+            "Arithmetic means" if self.zeros.size else "Compositional means": self.mean,
+            ZEROS: self.zeros,
             "Variation: the variance of each log-ratio": self.variation,
             "ICC: each level's share of the variance": self.icc,
             RELIABILITY: self.reliability,
@@ -41,19 +44,22 @@ class Description:
 
     def __repr__(self) -> str:
         return "\n\n".join(
-            f"{title}\n{table.to_string(float_format='{:.4g}'.format)}"
+            f"{title}\n{table.to_string(float_format='{:.4g}'.format, max_rows=200, max_cols=20)}"
             for title, table in self.tables().items()
         )
 
     def _repr_html_(self) -> str:
         return "".join(
-            f"<h4>{html.escape(title)}</h4>{table.to_html(float_format='{:.4g}'.format)}"
+            f"<h4>{html.escape(title)}</h4>"
+            + table.to_html(float_format="{:.4g}".format, max_rows=200, max_cols=20)
             for title, table in self.tables().items()
         )
 
 
 def complete_rows(frame: pd.DataFrame, recipe: Coordinates) -> pd.DataFrame:
     """The rows that have all their parts."""
+    if recipe.has_zeros:
+        return frame[~np.isnan(recipe.raw_totals(frame))]
     return frame[frame[recipe.columns("aggregate")[0]].notna().to_numpy()]
 
 
@@ -71,9 +77,12 @@ def row_groups(
     for code in sorted(set(groups.codes), key=lambda k: (k < 0, k)):
         own = rows[groups.codes == code]
         # A group may hold only some of a cluster's rows (weekends), so levels are split afresh.
-        coordinates = recipe.read(own, "aggregate")
-        split = recipe.split(coordinates, recipe.cluster_means(own, recipe.inverse(coordinates)))
-        yield ("(missing)" if code < 0 else groups.categories[code]), own.assign(**split)
+        if not recipe.has_zeros:
+            values = recipe.read(own, "aggregate")
+            own = own.assign(
+                **recipe.split(values, recipe.cluster_means(own, recipe.inverse(values)))
+            )
+        yield ("(missing)" if code < 0 else groups.categories[code]), own
 
 
 def level_units(rows: pd.DataFrame, recipe: Coordinates, level: str) -> Array:
@@ -91,12 +100,35 @@ def centred_logs(rows: pd.DataFrame, recipe: Coordinates, level: str) -> Array:
 def mean(
     rows: pd.DataFrame, recipe: Coordinates, depth: int | None = None, weights: Array | None = None
 ) -> pd.Series:
-    """The geometric mean of the clusters of the first `depth` id columns, or of the rows if 0."""
+    """The geometric mean of the clusters of the first `depth` id columns, or of the rows if 0.
+
+    With true zeros it is the arithmetic mean.
+    """
     between = recipe.levels[:-1][:depth] or ("aggregate",)
-    coordinates = np.sum([recipe.read(rows, level) for level in between], axis=0)
     units = level_units(rows, recipe, between[-1])
-    centre = np.average(coordinates[units], 0, None if weights is None else weights[units])
-    return pd.Series(recipe.inverse(centre), pd.Index(recipe.parts, name="part"), name="mean")
+    counts = None if weights is None else weights[units]
+    if recipe.has_zeros:
+        ids = recipe.idvars[:depth]
+        codes = clusters(rows, ids).codes if ids else np.arange(len(rows))
+        sums = group_sums(recipe.closed(rows).T, codes, len(units))
+        centre = np.average(sums / np.bincount(codes), 1, counts)
+    else:
+        coordinates = np.sum([recipe.read(rows, level) for level in between], axis=0)
+        centre = recipe.inverse(np.average(coordinates[units], 0, counts))
+    return pd.Series(centre, pd.Index(recipe.parts, name="part"), name="mean")
+
+
+def zeros(rows: pd.DataFrame, recipe: Coordinates, weights: Array | None = None) -> pd.DataFrame:
+    shares = np.average(recipe.closed(rows) == 0, 0, weights)
+    return pd.DataFrame([shares], ["all"], list(recipe.parts))
+
+
+def refuse_zeros(recipe: Coordinates) -> None:
+    if recipe.has_zeros:
+        raise DataError(
+            "Rows with a zero part have no log-ratios, and the others are no fair sample. Merge "
+            "the parts that have zeros with comp.amalgamate, or leave them out with comp.subset."
+        )
 
 
 def variation(
@@ -159,8 +191,9 @@ def description(frame: pd.DataFrame, recipe: Coordinates, by: str | None) -> Des
         pd.concat(dict(zip(groups, tables, strict=True)), names=[by])
         for tables in zip(*groups.values(), strict=True)
     ]
-    counts, *middle, totals = stacked
-    return Description(counts.droplevel(1), *middle, totals.droplevel(1))  # type: ignore[call-arg]
+    for k in (0, -2, -1):  # These have one row a group.
+        stacked[k] = stacked[k].droplevel(1)
+    return Description(*stacked)
 
 
 def _tables(rows: pd.DataFrame, recipe: Coordinates) -> list[pd.DataFrame]:
@@ -173,16 +206,20 @@ def _tables(rows: pd.DataFrame, recipe: Coordinates) -> list[pd.DataFrame]:
             f"rows per {idvar}": f"{np.median(sizes):g} ({sizes.min()} to {sizes.max()})",
         }
         means[level] = mean(rows, recipe, depth)
-    levels = ("aggregate", *recipe.levels)
+    of_log_ratios = [pd.DataFrame()] * 3
+    if not recipe.has_zeros:
+        spreads = {level: variation(rows, recipe, level) for level in ("aggregate", *recipe.levels)}
+        of_log_ratios[0] = pd.concat(spreads, names=["level"])
+        if recipe.idvars:
+            of_log_ratios[1:] = intraclass_correlations(rows, recipe), reliability(rows, recipe)
     totals = pd.Series(recipe.raw_totals(rows), name=recipe.total_column)
     return [
         pd.DataFrame(counts, ["all"]),
         pd.DataFrame(means).T.rename_axis(index="level", columns=None),
-        pd.concat({level: variation(rows, recipe, level) for level in levels}, names=["level"]),
-        intraclass_correlations(rows, recipe) if recipe.idvars else pd.DataFrame(),
-        reliability(rows, recipe) if recipe.idvars else pd.DataFrame(),
+        *of_log_ratios,
         totals.describe()
         .drop("count")
         .to_frame()
         .T.assign(rescaled=rows_off_total(totals.to_numpy(), recipe.total)),
+        zeros(rows, recipe) if recipe.has_zeros else pd.DataFrame(),
     ]

@@ -64,3 +64,9 @@ def positive_parts(
             'data.dropna(subset=parts, how="all"), or pass missing="keep" to complr.'
         )
     return values
+
+
+def shortened(parts: Sequence[str]) -> str:
+    """Their names, or the first few and how many more there are."""
+    more = f" and {len(parts) - _MOST_LISTED:,} more" * (len(parts) > _MOST_LISTED)
+    return ", ".join(parts[:_MOST_LISTED]) + more

@@ -55,6 +55,8 @@ def moves(
     for level in parts.levels:
         start = parts.amounts(grid)
         depth = len(ids)
+        if parts.terms and level == "between":
+            depth -= 1
         if parts.recipe and level != "aggregate":
             depth = parts.recipe.levels.index(level)
             means = parts.recipe.read_means(surface.data)[min(depth, len(ids) - 1)]

@@ -1,6 +1,6 @@
 """The things that amounts can be moved within: log-ratio compositions, and shares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -15,6 +15,7 @@ from multilevelcoda_pymc.errors import Error, listing, nearest
 from multilevelcoda_pymc.prediction.grids import Grid, at_coordinates, used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.simplex.operations import checked_finite
+from multilevelcoda_pymc.terms.levels import AmountTerms
 
 _EMPTY = 1e-12  # of the total: what rounding leaves of a part that a move empties
 _TOTAL_TOLERANCE = 0.01
@@ -25,7 +26,7 @@ type Reference = str | Amounts
 
 @dataclass(frozen=True)
 class Movable:
-    """A set of parts among the predictors. Without a recipe, they enter as plain shares."""
+    """A set of parts among the predictors. Without a recipe, they may be zero."""
 
     name: str
     parts: tuple[str, ...]
@@ -37,6 +38,7 @@ class Movable:
     # The same parts on other days. Their cluster means are this composition's.
     shifted: tuple[Coordinates, ...] = ()
     base: Coordinates | None = None  # for a change, whose amounts are those that it leads to
+    terms: AmountTerms | None = None  # in place of a recipe
 
     def chosen_levels(self, level: Names) -> tuple[str, ...]:
         """The levels asked for. "between" means all the nested between levels."""
@@ -50,7 +52,8 @@ class Movable:
             if not found:
                 raise Error(
                     f"The model has no {name!r} level. Choose from {listing(self.levels)}, or "
-                    "refit: between needs bilr in the formula, within wilr, and aggregate ilr."
+                    "refit: between needs bilr in the formula, within wilr, and aggregate ilr. "
+                    "For shares, by= gives the first two."
                 )
             chosen += found
         return tuple(dict.fromkeys(chosen))
@@ -86,6 +89,8 @@ class Movable:
         }
         for recipe in (self.recipe, *self.shifted) if self.recipe else ():
             columns |= at_coordinates(recipe, [recipe.forward(amounts)])
+        if self.terms:
+            columns |= zip(self.terms.mean_columns, self.terms.whole.encode(columns), strict=False)
         return grid.fixing({name: float(value) for name, value in columns.items()})
 
     def moved(
@@ -110,8 +115,23 @@ class Movable:
                     name: rows.columns[name] + x
                     for name, x in zip(recipe.columns(own), shift, strict=True)
                 }
-        else:
-            changed = {part: np.maximum(values, 0) for part, values in changed.items()}
+        if self.terms:
+            return self._of_terms(rows, level, changed, possible)
+        return changed, possible
+
+    def _of_terms(
+        self, rows: Grid, level: str, changed: dict[str, Array], possible: Array
+    ) -> tuple[dict[str, Array], Array]:
+        assert self.terms is not None
+        encode = self.terms.whole.encode
+        changed = {part: x * (x > _EMPTY * self.total) for part, x in changed.items()}
+        # A part that always occurs has no coefficient for its absence.
+        possible = possible & np.isfinite(encode(changed)).all(0)
+        changed = {part: np.where(possible, x, rows.columns[part]) for part, x in changed.items()}
+        if level == "between":
+            steps = map(np.subtract, encode(changed), encode(rows.columns))
+            means = zip(self.terms.mean_columns, steps, strict=True)
+            changed |= {name: rows.columns[name] + step for name, step in means}
         return changed, possible
 
     def vector(self, amounts: Amounts, what: str, default: float | None = None) -> Array:
@@ -136,9 +156,9 @@ class Movable:
     def reference(self, ref: Amounts) -> Array:
         """A user's reference composition, closed to the total."""
         amounts = self.vector(ref, "ref")
-        if empty := [
-            p for p, x in zip(self.parts, amounts, strict=True) if x < 0 or (x == 0 and self.recipe)
-        ]:
+        optional = self.terms.whole.optional_parts if self.terms else ()
+        pairs = zip(self.parts, amounts, strict=True)
+        if empty := [part for part, x in pairs if x < 0 or (x == 0 and part not in optional)]:
             raise Error(f"ref must give {listing(empty)} an amount above zero.")
         if abs(amounts.sum() - self.total) > _TOTAL_TOLERANCE * self.total:
             raise Error(
@@ -146,6 +166,15 @@ class Movable:
                 "the units of the total, which are those of the deltas too."
             )
         return amounts * self.total / amounts.sum()
+
+
+def part_positions(parts: Sequence[str], names: Names) -> list[int]:
+    """Of the named parts, or of all."""
+    places = {part: k for k, part in enumerate(parts)}
+    for name in (chosen := column_names(names, "parts")):
+        if name not in places:
+            raise Error(f"parts names {name!r}, which is not a part. {nearest(name, parts)}")
+    return [places[name] for name in chosen or parts]
 
 
 def all_movables(surface: Surface) -> list[Movable]:
@@ -167,11 +196,12 @@ def all_movables(surface: Surface) -> list[Movable]:
         for recipe in used_compositions(surface)
         if _levels(recipe, surface.variables)
     ]
-    for term in surface.shares:
-        parts = tuple(node.text for node in term.inputs)
-        name = "shares" if len(surface.shares) == 1 else f"shares({', '.join(parts)})"
+    for terms in surface.shares:
+        parts = terms.whole.parts
+        name = terms.whole.calls[0] + f"({', '.join(parts)})" * (len(surface.shares) > 1)
+        units = dict.fromkeys(parts, 1.0)
         found.append(
-            Movable(name, parts, term.total, ("aggregate",), None, dict.fromkeys(parts, 1.0))
+            Movable(name, parts, terms.whole.total, terms.level_names, None, units, terms=terms)
         )
     return found
 

@@ -1,6 +1,6 @@
 """The effects of moves within a composition: the inputs to the engine, and its results labelled."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 from math import prod
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, blocks
+from multilevelcoda_pymc.columns.expressions import Columns
 from multilevelcoda_pymc.effects.contrasts import Comparison, comparison
 from multilevelcoda_pymc.effects.movable import Movable
 from multilevelcoda_pymc.effects.question import Question
@@ -24,7 +25,7 @@ from multilevelcoda_pymc.prediction.surface import Surface
 
 # Reference compositions, (rows, parts), to what some of the moves add, (moves, rows or 1, parts).
 type Steps = Callable[[Array, slice], Array]
-type _Test = Callable[[Mapping[str, Array]], Array]
+type _Test = Callable[[Columns], Array]
 _VALUES_AT_ONCE = 2**22
 
 
@@ -135,7 +136,7 @@ def move_contrast(
     def change(rows: Grid) -> Moved:
         start = parts.amounts(rows)
         columns, possible = parts.moved(rows, level, start, steps(start))
-        return Moved(columns, possible, inside(columns) if inside else True)
+        return Moved(columns, possible, inside({**rows.columns, **columns}) if inside else True)
 
     return contrast(
         surface, grid, change, count, compared.measure, integrate, compared.needs_baseline

@@ -12,7 +12,7 @@ from multilevelcoda_pymc.attached import attached
 from multilevelcoda_pymc.effects.movable import movable
 from multilevelcoda_pymc.effects.moves import ResponseAt
 from multilevelcoda_pymc.effects.search import search
-from multilevelcoda_pymc.effects.supported_region import SUPPORT, Region, supported_region
+from multilevelcoda_pymc.effects.supported_region import SUPPORT, Bounds, Region, supported_region
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.estimates import Estimates
@@ -67,7 +67,7 @@ def optimal_composition(
     m: Fit | Surface | Sequence[Fit],
     goal: str | Sequence[str] = "min",
     level: str | None = None,
-    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+    bounds: Bounds | None = None,
     weights: Sequence[float] | None = None,
     at: At = None,
     composition: str | None = None,
@@ -86,7 +86,7 @@ def optimal_composition(
     level
         By default the model's first: between people, if it has that.
     bounds
-        Limits on parts, such as {"TST": (420, None)}.
+        Limits on parts or their sums, such as {"TST": (420, None), ("LPA", "MVPA"): (None, 400)}.
     at
         One value for any covariates that moderate the effects.
     outcome
@@ -160,7 +160,7 @@ def optimal_composition(
     amounts = region.amounts(best)
     names = [
         "the edge of the data",
-        *(f"{part} at its {end}" for end in ("lowest", "highest") for part in parts),
+        *(f"{part} at its {end}" for end in ("lowest", "highest") for part in region.names),
     ]
     limits = tuple(
         name for name, margin in zip(names, region.margins(best), strict=True) if margin < _EDGE

@@ -43,14 +43,18 @@ def share_effects(
         question,
         lambda own: comparison(own, "link", contrast),
     )
-    keys = found["keys"].drop(columns="level")
+    keys = found["keys"].drop(columns=["level"] * (parts.levels == ("aggregate",)))
     quantity = f"{found['quantity']}, against {reference}"
     return Estimates(keys, found["values"], surface.chains, quantity, found["null"])
 
 
 def shares_of(surface: Surface, composition: str | None) -> Movable:
     """The model's `shares(...)` term."""
-    parts = movable(surface, composition or ("shares" if len(surface.shares) == 1 else None))
-    if parts.recipe:
-        raise Error("This is for a shares(...) term. For log-ratios, use pivot_coord.")
+    only = surface.shares[0].whole.calls[0] if len(surface.shares) == 1 else None
+    parts = movable(surface, composition or only)
+    if not (parts.terms and parts.terms.whole.sums_to_one):
+        raise Error(
+            "This is for a shares(...) term. For log-ratios use pivot_coord, and for two_part "
+            "use substitution."
+        )
     return parts

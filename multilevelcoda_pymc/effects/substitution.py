@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.attached import attached
 from multilevelcoda_pymc.effects.contrasts import comparison
-from multilevelcoda_pymc.effects.movable import Reference, movable
+from multilevelcoda_pymc.effects.movable import Reference, movable, part_positions
 from multilevelcoda_pymc.effects.moves import Steps, effects
 from multilevelcoda_pymc.effects.outcomes import for_each_outcome
 from multilevelcoda_pymc.effects.question import Question
 from multilevelcoda_pymc.errors import Error, check_choice, listing
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.prediction.estimates import Estimates, crossed
+from multilevelcoda_pymc.prediction.estimates import Estimates, check_size, crossed
 from multilevelcoda_pymc.prediction.grids import At
 from multilevelcoda_pymc.prediction.interval_text import substitution_table
 from multilevelcoda_pymc.prediction.risks import checked_times
@@ -114,6 +114,7 @@ def substitution(
     weight: str = "equal",
     group_effects: str | None = None,
     time: ArrayLike | None = None,
+    parts: Sequence[str] | None = None,
 ) -> Substitution:
     """The change in the outcome when `delta` moves from one part to another.
 
@@ -149,25 +150,30 @@ def substitution(
         each cluster's own for "clustermean" and otherwise zero.
     time
         For times to an event: compare the risks within this long of entry, over the people.
+    parts
+        Compute only the moves among these parts, or between each of them and all the others.
     """
     check_choice("kind", kind, ("one-to-one", "one-to-all", "proportional"))
     surface = surface_of(m)
-    parts = movable(surface, composition)
+    whole = movable(surface, composition)
+    chosen = part_positions(whole.parts, parts)
     deltas = _deltas(delta)
-    pairs, steps = (
-        _pairwise(parts.parts, deltas)
-        if kind == "one-to-one"
-        else _against_rest(parts.parts, deltas, kind)
-    )
+    if kind == "one-to-one":
+        remedy = "Choose some parts with parts=[…], or ask for fewer deltas."
+        check_size(len(chosen) * (len(chosen) - 1) * len(deltas) * surface.count, remedy)
+        pairs, steps = _pairwise(whole.parts, chosen, deltas)
+    else:
+        pairs, steps = _against_rest(whole.parts, chosen, deltas, kind)
     moves = crossed(
         pd.DataFrame(pairs, columns=["from_part", "to_part"]), {"delta": deltas.tolist()}
     )
     times = checked_times(surface, time)
     question = Question(_reference(ref, times), level, at, weight, group_effects, by, factors)
     compare = partial(comparison, scale=scale, kind=contrast, standardize=standardize, times=times)
-    found = effects(surface, parts, moves, steps, question, compare, with_support=True)
+    found = effects(surface, whole, moves, steps, question, compare, with_support=True)
     pooled = tuple(at) if at and question.pools_references else ()
-    return Substitution(**found, parts=parts.parts, total=parts.total, pooled=pooled)
+    shown = tuple(whole.parts[k] for k in chosen)
+    return Substitution(**found, parts=shown, total=whole.total, pooled=pooled)
 
 
 @for_each_outcome
@@ -230,8 +236,14 @@ def _deltas(delta: ArrayLike) -> Array:
     return pd.unique(checked_finite(delta, "deltas").ravel())
 
 
-def _pairwise(parts: Sequence[str], deltas: Array) -> tuple[list[tuple[str, str]], Steps]:
-    to, source = np.array(list(permutations(range(len(parts)), 2))).T
+def _pairwise(
+    parts: Sequence[str], chosen: list[int], deltas: Array
+) -> tuple[list[tuple[str, str]], Steps]:
+    if len(chosen) < 2:
+        raise Error(
+            'Give two or more parts, or move one against the rest with kind="proportional".'
+        )
+    to, source = np.array(list(permutations(chosen, 2))).T
     axes = np.eye(len(parts))
 
     def steps(_: Array, span: slice) -> Array:
@@ -242,7 +254,7 @@ def _pairwise(parts: Sequence[str], deltas: Array) -> tuple[list[tuple[str, str]
 
 
 def _against_rest(
-    parts: Sequence[str], deltas: Array, kind: str
+    parts: Sequence[str], chosen: list[int], deltas: Array, kind: str
 ) -> tuple[list[tuple[str, str]], Steps]:
     if REMAINING in parts:
         raise Error(f"{kind} moves call the other parts {REMAINING!r}. Rename your part.")
@@ -250,7 +262,7 @@ def _against_rest(
 
     def steps(start: Array, span: slice) -> Array:
         part, delta = np.divmod(np.arange(span.start, span.stop), len(signed))
-        own = np.eye(len(parts))[part, None]
+        own = 1.0 * (np.array(chosen)[part, None, None] == np.arange(len(parts)))
         others = (1 - own) * (start if kind == "proportional" else 1)
         size = others.sum(-1, keepdims=True)
         # Shares may leave nothing in the other parts; they then give or take alike.
@@ -259,4 +271,4 @@ def _against_rest(
         )
         return directions * signed[delta, None, None]
 
-    return [pair for part in parts for pair in ((REMAINING, part), (part, REMAINING))], steps
+    return [pair for k in chosen for pair in ((REMAINING, parts[k]), (parts[k], REMAINING))], steps

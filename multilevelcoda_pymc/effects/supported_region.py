@@ -7,16 +7,21 @@ import numpy as np
 from scipy.optimize import minimize
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.columns.expressions import Columns
 from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.describe import centred_logs, level_units
+from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.effects.movable import Movable
 from multilevelcoda_pymc.errors import Error, check_probability
 from multilevelcoda_pymc.prediction.grids import Grid
 from multilevelcoda_pymc.prediction.surface import Surface
-from multilevelcoda_pymc.simplex.operations import close_logs
+from multilevelcoda_pymc.simplex.operations import checked_finite, close_logs
 
 SUPPORT = 0.95
 _ROUNDING = 1e-9
+
+# For a part, or a tuple of parts that are added up: the lowest and highest amount.
+type Bounds = Mapping[str | tuple[str, ...], tuple[float | None, float | None]]
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Region:
     axes: Array  # (dimensions, parts): a point's shift of the log parts
     lower: Array
     upper: Array
+    sums: Array  # (limited sums, parts): which parts each has. `lower` and `upper` end with theirs.
+    names: tuple[str, ...] = ()  # of the parts and those sums
 
     def amounts(self, points: Array) -> Array:
         return close_logs(np.log(self.centre) + points @ self.axes, self.centre.sum())
@@ -36,8 +43,10 @@ class Region:
 
     def margins(self, points: Array) -> Array:
         """How far inside the ellipsoid, each lower and each upper bound a point is."""
-        logs = np.log(self.amounts(points))
+        amounts = self.amounts(points)
+        logs = np.log(np.concatenate([amounts, amounts @ self.sums.T], axis=-1))
         scale = np.linalg.norm(self.axes, axis=0)
+        scale = np.append(scale, self.sums @ (scale * self.centre) / (self.sums @ self.centre))
         ball = (1 - (points**2).sum(-1, keepdims=True)) / 2
         return np.concatenate(
             [ball, (logs - np.log(self.lower)) / scale, (np.log(self.upper) - logs) / scale],
@@ -76,7 +85,7 @@ def supported_region(
     level: str,
     centre: Array,
     share: float,
-    bounds: Mapping[str, tuple[float | None, float | None]] | None,
+    bounds: Bounds | None,
 ) -> Region:
     """The ellipsoid holding `share` of the level's compositions, cut to the parts' ranges."""
     check_probability("support", share)
@@ -93,32 +102,50 @@ def supported_region(
         raise Error(
             "Give each bound as (lowest, highest), with None for no limit: {'TST': (420, None)}."
         )
+    given = {_members(key, parts): pair for key, pair in (bounds or {}).items()}
+    sums = [members for members in given if members[1:]]
+    limited = [*((part,) for part in parts.parts), *sums]
     lower, upper = (
-        parts.vector(
-            {
-                part: pair[side]
-                for part, pair in (bounds or {}).items()
-                if pair[side] not in (None, np.inf, -np.inf)
-            },
-            "bounds",
-            default,
+        checked_finite(
+            [_limit(given.get(own, (None, None))[side], free) for own in limited], "bounds"
         )
-        for side, default in ((0, 0.0), (1, parts.total))
+        for side, free in ((0, 0.0), (1, parts.total))
     )
-    lower = np.maximum(lower, region.lower)
-    return Region(region.centre, region.axes, lower, np.clip(upper, 1e-300, region.upper))
+    matrix = np.array([parts.vector(dict.fromkeys(own, 1), "bounds", 0) for own in sums])
+    matrix = matrix.reshape(len(sums), len(parts.parts))
+    return replace(
+        region,
+        lower=np.maximum(lower, np.append(region.lower, matrix @ region.lower)),
+        upper=np.clip(upper, 1e-300, np.append(region.upper, matrix @ region.upper)),
+        sums=matrix,
+        names=tuple(" + ".join(own) for own in limited),
+    )
+
+
+def _members(key: str | tuple[str, ...], parts: Movable) -> tuple[str, ...]:
+    if isinstance(key, str):
+        key = (key,) if key in parts.parts else tuple(name.strip() for name in key.split("+"))
+    members = column_names(key, "bounds")
+    if parts.vector(dict.fromkeys(members, 1), "bounds", 0).all():
+        raise Error(f"All the parts add up to {parts.total:g}. Bound some of them.")
+    return members
+
+
+def _limit(value: float | None, free: float) -> float:
+    return free if value is None or value in (np.inf, -np.inf) else value
 
 
 def support_test(
     surface: Surface, parts: Movable, level: str, grand_mean: Grid
-) -> Callable[[Mapping[str, Array]], Array]:
+) -> Callable[[Columns], Array]:
     """A function that says which of a grid's columns lie within the level's data."""
     if (recipe := parts.recipe) is None:
-        term = next(t for t in surface.shares if tuple(n.text for n in t.inputs) == parts.parts)
-        seen = term.total * np.array(term.encode(columns_of(surface.data)))
-        return lambda columns: _in_range(
-            [columns[p] for p in parts.parts], seen.min(1), seen.max(1)
-        )
+        assert parts.terms is not None
+        encode = parts.terms.at(level).encode
+        seen = np.array(encode(columns_of(surface.data)))
+        margin = _ROUNDING * np.ptp(seen, axis=1)
+        ends = seen.min(1) - margin, seen.max(1) + margin
+        return lambda columns: _in_range(encode(columns), *ends)
     reference = replace(parts, base=None).amounts(grand_mean)[0]
     region = _observed_region(surface, parts, level, reference, SUPPORT)
     names = recipe.columns(level)
@@ -127,7 +154,7 @@ def support_test(
     centre = np.array([grand_mean.columns[name][0] for name in names])
     centre += np.log(region.centre / reference) @ recipe.contrasts
 
-    def inside(columns: Mapping[str, Array]) -> Array:
+    def inside(columns: Columns) -> Array:
         offsets = np.array([columns[name] - own for name, own in zip(names, centre, strict=True)])
         amounts = np.exp(np.tensordot(to_logs, offsets, 1).T + np.log(region.centre)).T
         amounts *= parts.total / amounts.sum(0)
@@ -139,10 +166,10 @@ def support_test(
 
 def _in_range(amounts: Array | list[Array], lower: Array, upper: Array) -> Array:
     inside = [
-        (x >= low * (1 - _ROUNDING)) & (x <= high * (1 + _ROUNDING))
+        (x >= low - _ROUNDING * abs(low)) & (x <= high + _ROUNDING * abs(high))
         for x, low, high in zip(amounts, lower, upper, strict=True)
     ]
-    return np.all(inside, axis=0)
+    return np.all(np.broadcast_arrays(*inside), axis=0)
 
 
 def _observed_region(
@@ -157,11 +184,13 @@ def _observed_region(
     is_departure = level not in ("aggregate", *parts.recipe.levels[:1])
     centre = close_logs(logs.mean(1) + is_departure * np.log(centre), parts.total)
     logs -= logs.mean(1, keepdims=True)
-    variances, directions = (x[..., 1:] for x in np.linalg.eigh(logs @ logs.T))
     axes = np.zeros((0, len(logs)))
+    variances = np.zeros(1)
+    if logs.shape[1] >= len(logs):
+        variances, directions = (x[..., 1:] for x in np.linalg.eigh(logs @ logs.T))
     if variances[0] > 1e-13 * variances[-1]:
         white = (directions / np.sqrt(variances)).T @ logs
         radius = np.quantile(np.sqrt(np.einsum("kn,kn->n", white, white)), share)
         axes = radius * (directions * np.sqrt(variances)).T
     seen = close_logs(np.log(centre)[:, None] + logs, parts.total, axis=0)
-    return Region(centre, axes, seen.min(1), seen.max(1))
+    return Region(centre, axes, seen.min(1), seen.max(1), np.zeros((0, len(logs))))

@@ -2,7 +2,7 @@
 
 A multinomial is independent Poisson counts with a common level integrated out. Given that level and
 the factors, the parts are independent. So Laplace's approximation takes a small matrix for each
-row, and what it misses is nearly all in each part's own margin, which quadrature puts back.
+row. What it misses is mostly in each part's own margin, which quadrature puts back.
 """
 
 import numpy as np
@@ -53,12 +53,28 @@ def _integrated(y: Array, mean: Array, noise: PartNoise, logs: Array) -> tuple[A
             break
     rates = np.exp(logs)
     each = y * logs - rates - variance * own**2 / 2 + np.log(shrunk) / 2
-    covariance = np.linalg.inv(precision).reshape(*mean.shape[:2], -1)
-    spread = np.sqrt(variance * shrunk + shrunk**2 * (covariance @ pairs.mT))
+    root = np.linalg.cholesky(np.linalg.inv(precision))
+    loadings = shrunk[..., None] * (axes[:, None] @ root)
+    spread = np.sqrt(variance * shrunk + np.einsum("...k,...k", loadings, loadings))
     missed = np.zeros(())
     for (node,), weight in zip(*normal_nodes(1, _NODES), strict=True):
         shift = node * spread
         missed = missed + weight * np.exp(rates * (shift + shift**2 / 2 - np.expm1(shift)))
     volume = np.log(2 * np.pi) - np.linalg.slogdet(precision)[1]
     total = (each + np.log(missed)).sum(2) + (volume - (factors[..., 1:] ** 2).sum(2)) / 2
-    return total, logs[0]
+    return total + _between_parts(rates, spread**2, loadings), logs[0]
+
+
+def _between_parts(rates: Array, variances: Array, loadings: Array) -> Array:
+    """The next terms of Laplace's series, for pairs of parts whose logs have shared `loadings`."""
+    shared = np.einsum("...k,...k", loadings, loadings)
+    pull = (rates * variances)[..., None, :] @ loadings
+    linear = (pull**2).sum((-2, -1)) - ((rates * variances) ** 2 * shared).sum(-1)
+    parts, size = loadings.shape[-2:]
+    if parts < size**2:  # The same sum, in the cheaper order.
+        products = loadings @ loadings.mT
+        cubes = np.einsum("...i,...ij,...j", rates, products * products * products, rates)
+    else:
+        pairs = (loadings[..., None] * loadings[..., None, :]).reshape(*rates.shape, -1)
+        cubes = (((rates[..., None] * loadings).mT @ pairs) ** 2).sum((-2, -1))
+    return linear / 8 + (cubes - (rates**2 * shared**3).sum(-1)) / 12

@@ -4,6 +4,8 @@ With independent G_k ~ Gamma(p_k), the composition softmax(log b + log G / a) is
 The kernels have the parts on the first axis; `SGB` has them on the last, as PyMC does.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
@@ -146,6 +148,43 @@ class SGB(SimplexContinuous):
         return np.moveaxis(completed(u, a, np.log(b), p), 0, -1)
 
     @staticmethod
+    def standardized(u: ArrayLike, a: ArrayLike, b: ArrayLike) -> Array:
+        """The shares z = closure((u / b)^a), which are Dirichlet(p)."""
+        a, b, u = _checked(a, b, u)
+        return close_logs(a * np.log(u / b))
+
+    @staticmethod
+    def standardized_moment(p: ArrayLike, power: float = 1) -> Array:
+        """E z_k^power for each part. The paper's are the powers 1 and 1 / a."""
+        t, _, p = _checked(power, p, p)
+        return special.poch(p, t) / special.poch(p.sum(-1, keepdims=True), t)
+
+    @staticmethod
+    def amalgamate(
+        u: ArrayLike, a: ArrayLike, b: ArrayLike, p: ArrayLike, groups: Sequence[Sequence[int]]
+    ) -> tuple[Array, Array]:
+        """The b and p of the sums of these groups of parts, given the ratios that u has in each.
+
+        The sums keep the same a. Each group's own shares are SGB with its parts' b and p, and
+        independent of the others'.
+        """
+        u = _checked(a, b, u)[2]
+        a, b, p = _checked(a, b, p)
+        members = [list(group) for group in groups]
+        if not all(members) or sorted(k for own in members for k in own) != list(
+            range(p.shape[-1])
+        ):
+            raise Error("Put each part's position in exactly one group: groups=[[0, 1], [2]].")
+        powers = a * np.log(u / b)
+        logs = [
+            np.log(u[..., own].sum(-1)) - special.logsumexp(powers[..., own], axis=-1) / a[..., 0]
+            for own in members
+        ]
+        return close_logs(np.stack(logs, -1)), np.stack(
+            [p[..., own].sum(-1) for own in members], -1
+        )
+
+    @staticmethod
     def ratio_moment(a: ArrayLike, b: ArrayLike, p: ArrayLike, powers: ArrayLike) -> Array:
         """E Π U_k^powers_k for powers that sum to zero; infinite unless every power > −a·p."""
         a, b, p = _checked(a, b, p)
@@ -164,5 +203,5 @@ def _floats(*values: Numbers) -> list[Numbers]:
 def _checked(a: ArrayLike, b: ArrayLike, p: ArrayLike) -> tuple[Array, Array, Array]:
     a, b, p = (checked_finite(value, "parameters") for value in (a, b, p))
     if min(a.min(), b.min(), p.min()) <= 0 or b.shape[-1:] != p.shape[-1:] or p.ndim == 0:
-        raise Error("SGB needs a > 0, and a positive b and p for each part.")
+        raise Error("SGB needs a > 0, and a positive b, p and share for each part.")
     return a[..., None], b, p

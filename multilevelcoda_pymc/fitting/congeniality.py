@@ -10,7 +10,6 @@ from multilevelcoda_pymc.imputation.record import Record, record_of
 from multilevelcoda_pymc.model.binding import Data
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.terms.factors import Number, Product
-from multilevelcoda_pymc.terms.shares import Shares
 
 _NOTABLE = 0.02  # the share of a column that is filled, from which more than the outcome matters
 
@@ -85,4 +84,4 @@ def _is_curved(product: Product, record: Record) -> bool:
     if isinstance(factor, Number):
         (node,) = factor.inputs
         return len(set(node.names())) > 1 or re.search(r"\*\*|\^", str(node)) is not None
-    return factor.is_measured and not isinstance(factor, Shares)
+    return factor.is_measured

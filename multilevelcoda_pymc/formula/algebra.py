@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
 
+from multilevelcoda_pymc.formula.levels import by_level
 from multilevelcoda_pymc.formula.syntax import MisplacedError, Node, whole_number
 
 MAX_TERMS = 1000
@@ -111,7 +112,7 @@ def _bars(bar: Node) -> list[Bar]:
 
 def _products(node: Node) -> list[Factors]:
     if node.kind in ("name", "call"):
-        return [(node,)]
+        return [(factor,) for factor in by_level(node)]
     if node.kind == "paren" and not _is_bar(node.args[0]):
         return _products(node.args[0])
     if node.kind == "sum":

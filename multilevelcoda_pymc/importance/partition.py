@@ -17,11 +17,14 @@ from multilevelcoda_pymc.data.coordinates import coordinate_words
 from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.errors import Error, check_count, nearest
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.importance.r2 import chosen_method
+from multilevelcoda_pymc.importance.r2 import Variances, chosen_method
 from multilevelcoda_pymc.importance.subsets import Subsets
 from multilevelcoda_pymc.prediction.estimates import Estimates, pooled
 from multilevelcoda_pymc.prediction.surface import checked_fit
 from multilevelcoda_pymc.progress import progress
+from multilevelcoda_pymc.terms.factors import Factor
+from multilevelcoda_pymc.terms.levels import Level
+from multilevelcoda_pymc.terms.shares import Shares
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,9 +60,14 @@ class R2Partition(Estimates):
             pd.DataFrame({"predictors": sets}), values, self.chains, "R²", extra=percent
         ).summary(ci_prob)
 
-    def plot(self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None) -> "Figure":
-        """A bar per predictor with its interval, and the unique part marked."""
-        return attached("R2Partition.plot")(self, ci_prob, labels)
+    def plot(
+        self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None, *, kind: str = "bars"
+    ) -> "Figure":
+        """A bar per predictor with its interval, and the unique part marked.
+
+        `kind="percent"` gives them out of 100, and "venn" the `commonality` of 2 to 4 predictors.
+        """
+        return attached("R2Partition.plot")(self, ci_prob, labels, kind)
 
 
 def partition_r2(
@@ -67,6 +75,8 @@ def partition_r2(
     groups: Mapping[str, Sequence[str]] | None = None,
     method: str | None = None,
     *,
+    classes: bool = False,
+    adjusted: bool = False,
     orderings: int | None = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
@@ -84,6 +94,11 @@ def partition_r2(
         coordinates each count as one predictor.
     method
         As in `r2`.
+    classes
+        Count each class of `shares(...)` as a predictor. A subset then merges the classes that it
+        lacks into one. No class has a `unique` part, since the others' shares give it away.
+    adjusted
+        For a plain linear model: split the adjusted R², as glmm.hp does for `lm`.
     orderings
         Sample this many orders of entry, and add their Monte Carlo `error`. This is automatic above
         12 predictors, or 8 for families other than the Gaussian.
@@ -91,10 +106,16 @@ def partition_r2(
     method = chosen_method(checked_fit(m), method)
     if m.each_imputation:
         each = partial(
-            partition_r2, orderings=orderings, random_seed=random_seed, progressbar=progressbar
+            partition_r2,
+            classes=classes,
+            adjusted=adjusted,
+            orderings=orderings,
+            random_seed=random_seed,
+            progressbar=progressbar,
         )
         return _pooled([each(own, groups, method) for own in m.each_imputation])
-    players = _players(m, groups or {})
+    variances = Variances(m, method)
+    players = _players(variances, groups or {}, classes)
     size = len(players)
     is_normal = method == "residual"
     if orderings is None and size > (MAX_EXACT if is_normal else MAX_EXACT_IF_NOT_NORMAL):
@@ -106,7 +127,7 @@ def partition_r2(
     errors = {}
     with progress(progressbar, delay=1) as shown:
         shown.stage("Refitting subsets", min(everyone, (orderings or everyone) * size))
-        values = Subsets(m, method, list(players.values()), shown)
+        values = Subsets(variances, list(players.values()), shown, adjusted)
         if orderings is None:
             table = values(range(everyone + 1))
             individual = _shapley_weights(size) @ table
@@ -124,7 +145,8 @@ def partition_r2(
     }
     keys = pd.DataFrame({"predictor": list(players)})
     chains = m.idata["posterior"].sizes["chain"]
-    return R2Partition(keys, individual, chains, "Individual R²", 0.0, extra | errors, table)
+    quantity = "Individual adjusted R²" if adjusted else "Individual R²"
+    return R2Partition(keys, individual, chains, quantity, 0.0, extra | errors, table)
 
 
 def _pooled(results: Sequence[R2Partition]) -> R2Partition:
@@ -138,12 +160,21 @@ def _pooled(results: Sequence[R2Partition]) -> R2Partition:
     )
 
 
-def _players(m: Fit, groups: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
-    """Each predictor's terms."""
+def _players(
+    variances: Variances, groups: Mapping[str, Sequence[str]], classes: bool
+) -> dict[str, set[str]]:
+    """Each predictor's terms, in any formula that moves the expected outcome."""
+    m = variances.m
     keyword = coordinate_words(m.design.compositions)
     players: dict[str, set[str]] = {}
-    for term in m.equation.main.products:
-        if term.factors:
+    terms = [term for own in variances.predictors for term in own.predictor.products]
+    split = [t for t in terms if classes and len(t.factors) == 1 and _is_of_shares(t.factors[0])]
+    if classes and not split:
+        raise Error("classes= splits a shares(...) term, and the model has none. Drop it.")
+    for term in terms:
+        if term in split:
+            players |= {label: {label} for label in term.labels}
+        elif term.factors:
             name = re.sub(r"[\w.]+", lambda word: keyword.get(word[0], word[0]), term.name)
             players.setdefault(name, set()).add(term.name)
     if not players or not m.equation.main.linear.has_intercept:
@@ -162,6 +193,10 @@ def _players(m: Fit, groups: Mapping[str, Sequence[str]]) -> dict[str, set[str]]
     if clash := set(merged) & set(players):
         raise Error(f"The group {clash.pop()!r} has the name of another predictor. Rename it.")
     return merged | players
+
+
+def _is_of_shares(factor: Factor) -> bool:
+    return isinstance(factor.whole if isinstance(factor, Level) else factor, Shares)
 
 
 def _shapley_weights(size: int) -> Array:

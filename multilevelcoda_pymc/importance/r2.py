@@ -14,12 +14,16 @@ from multilevelcoda_pymc.backends.native import Refits
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.model.draws import Draws
+from multilevelcoda_pymc.prediction.checks import thinned
 from multilevelcoda_pymc.prediction.estimates import Estimates
-from multilevelcoda_pymc.prediction.measures import measure_of
+from multilevelcoda_pymc.prediction.measures import Measure, measure_of
 from multilevelcoda_pymc.prediction.rows import RowEvaluator
-from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
+from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
+from multilevelcoda_pymc.simplex.operations import close
 from multilevelcoda_pymc.terms.series import LatentSeries
 
+_STEP = 1e-4
+_PROBED_ROWS = 200
 _LATENT_VARIANCE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 _LOG_LINK_VARIANCE: dict[str, Callable[[Array], Array]] = {
     "lognormal": np.log1p,
@@ -80,7 +84,13 @@ class Variances:
         matrices = self.m.encoded.main.matrices
         weights = self.m.encoded.outcome.weights
         share = weights / weights.sum()
-        centred = matrices.x - (matrices.x @ share)[:, None]
+        self._slopes = _sensitivities(self.m, self.method)
+        # With several, as in a hurdle, the fixed terms are their sum as it moves the mean.
+        self.predictors = [
+            p for p in self.m.encoded.predictors if p.predictor.parameter in self._slopes
+        ]
+        self.x = np.vstack([own.matrices.x for own in self.predictors])
+        centred = self.x - (self.x @ share)[:, None]
         self.root = triangular_factor(centred, weights / (weights.sum() - 1))  # var(xβ) = |root β|²
         self._z_moments = [(z * share) @ z.T for z in matrices.z]
         self._null: tuple[float, float] | None = None
@@ -91,7 +101,19 @@ class Variances:
         rest = self._distribution(draws) + np.zeros(draws.count)
         if series := self.m.equation.term(LatentSeries):
             rest = rest + draws.flat("sd", series.labels)[:, 0] ** 2
-        return self.explained(draws.coefficients[0]), self._groups(draws), rest
+        return self.explained(self.coefficients(draws)), self._groups(draws), rest
+
+    def coefficients(self, draws: Draws) -> Array:
+        """Of the columns `x`: (outcomes, draws, columns)."""
+        pairs = zip(self.m.equation.predictors, draws.coefficients, strict=True)
+        return np.concatenate(
+            [
+                np.tensordot(self._slopes[p.parameter], x, 1)
+                for p, x in pairs
+                if p.parameter in self._slopes
+            ],
+            axis=2,
+        )
 
     def explained(self, coefficients: Array) -> Array:
         """The variance of the fixed terms on the link scale, from (outcomes, draws, columns)."""
@@ -108,7 +130,7 @@ class Variances:
             raise Error(
                 "This refits one formula's terms. Fit that outcome alone, without (1|p|ID)."
             )
-        return Refits(model)
+        return Refits(model, self._slopes)
 
     def _groups(self, draws: Draws) -> Array:
         total = np.zeros(draws.count)
@@ -154,18 +176,48 @@ class Variances:
         return q * (1 - q) / (trials * slope**2)
 
 
+def _compared(surface: Surface) -> Measure:
+    """Compositions vary by their log-ratios, or with true zeros by their shares."""
+    has_log_ratios = surface.response.composition and not surface.family.takes_zero_parts
+    return measure_of(surface, "link" if has_log_ratios else "response")
+
+
+def _sensitivities(m: Fit, method: str) -> dict[str, Array]:
+    """For each predictor that moves what R² is of: the average slopes of that in its outcomes."""
+    main, *others = m.encoded.predictors
+    if method != "response" or not others:
+        return {main.predictor.parameter: np.eye(len(main.scales))}
+    surface = surface_of(m, thinned(m, 2))
+    rows = np.linspace(0, len(m.data) - 1, min(len(m.data), _PROBED_ROWS)).astype(int)
+    etas = RowEvaluator(m.equation, surface, m.data, 0, False).etas(rows)
+    compute = _compared(surface).compute
+
+    def slopes(k: int, direction: Array) -> Array:
+        moved = [
+            eta + _STEP * direction[:, None, None] if j == k else eta for j, eta in enumerate(etas)
+        ]
+        return (compute(moved) - compute(etas)).mean((1, 2)) / _STEP
+
+    found = {
+        own.parameter: np.array([slopes(k, axis) for axis in np.eye(len(etas[k]))]).T
+        for k, own in enumerate(surface.predictors)
+    }
+    return {name: matrix for name, matrix in found.items() if matrix.any()}
+
+
 def _response_variances(m: Fit, draws: Draws) -> tuple[Array, Array, Array]:
     surface = surface_of(m, draws)
     outcome = m.encoded.outcome
-    measure = measure_of(surface, "response")
+    measure = _compared(surface)
     response = surface.response
     family = surface.family
     observed = outcome.y if outcome.trials is None else outcome.y / np.maximum(outcome.trials, 1)
     if family.outcome in ("ordinal", "nominal") and family.prepare:
         observed = family.prepare(outcome.y, response)
-    if response.composition:  # Compositions vary by their log-ratios.
+    if response.composition and family.takes_zero_parts:
+        observed = close(outcome.y, response.composition.total, axis=0)
+    elif response.composition:
         observed = response.composition.forward(outcome.y.T).T
-        measure = measure_of(surface, "link")
     weights = outcome.weights * ~np.isnan(observed).any(0)
     weights = weights / weights.sum()
     observed = np.nan_to_num(observed)

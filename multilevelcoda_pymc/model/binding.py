@@ -140,7 +140,11 @@ def _learnt(
             bar.ids = _nested(bar.ids, design.idvars, own.rows)
         equation = learn_equation(statement, sides, own)
         design = dataclasses.replace(design, equations=(*design.equations, equation))
-        rows = rows.assign(**{equation.row_marker: kept * 1.0})
+        added = {equation.row_marker: kept * 1.0}
+        for level in design.levels:
+            added |= level.means(learner.source.frame)
+        new = {name: values for name, values in added.items() if name not in rows}
+        rows = pd.concat([rows, pd.DataFrame(new, rows.index)], axis=1)
 
     for statement, kept in zip(written, members, strict=True):
         first = f"first({statement.response.name})" if choice.keeps_first_rows(statement) else ""

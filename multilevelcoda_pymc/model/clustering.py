@@ -1,5 +1,7 @@
 """Refusing models that take a cluster's repeated rows for independent ones by oversight."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 
@@ -29,6 +31,13 @@ def _check_equation(model: Model, encoded: EncodedEquation) -> None:
     for own in encoded.predictors:
         for group in own.predictor.groups:
             _check_levels(model, encoded, group.ids, clusters(model.rows, group.ids))
+    for level, names in product(design.levels, design.groupings):
+        count = len(clusters(model.rows, level.ids).categories)
+        if names[-1] == level.ids[-1] and len(clusters(model.rows, names).categories) > count:
+            raise FormulaError(
+                f"Labels of {names[-1]} are used again in other {names[0]} levels. Write "
+                f"by={':'.join(map(quoted, names))}."
+            )
     if person := encoded.equation.response.person:
         ids = clusters(model.rows, person)
         if not _is_allowed_for(model, encoded, ids):
@@ -114,6 +123,8 @@ def _refuse_independence(
 
 
 def _has_between_coordinates(design: Design, equation: Equation) -> bool:
+    if any(equation.variables.intersection(own.mean_columns) for own in design.levels):
+        return True
     return any(
         equation.variables.intersection(recipe.columns(level))
         for recipe in design.compositions

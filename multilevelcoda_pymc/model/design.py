@@ -14,6 +14,7 @@ from multilevelcoda_pymc.priors.low_rank import LowRank
 from multilevelcoda_pymc.priors.unknowns import Values
 from multilevelcoda_pymc.terms.effects import NormalEffects
 from multilevelcoda_pymc.terms.factors import Factor, Indicators
+from multilevelcoda_pymc.terms.levels import Level
 from multilevelcoda_pymc.terms.linked import Linked, linked_terms
 
 
@@ -75,7 +76,9 @@ class Design:
             causes = ", ".join(own.name for own in self.equations)
             return f"{self.equations[0].family.name}, with a hazard for each of {causes}"
         return "; ".join(
-            f"{own.family.name} ({own.link.name} link)" + (f" for {own.name}" if own.name else "")
+            f"{own.family.name.removesuffix('_of_low_rank')} ({own.link.name} link)"
+            + f" with covariances of rank {own.response.rank}" * bool(own.response.rank)
+            + f" for {own.name}" * bool(own.name)
             for own in self.written
         )
 
@@ -188,4 +191,9 @@ class Design:
 
     @property
     def idvars(self) -> tuple[str, ...]:
-        return self.compositions[0].idvars if self.compositions else ()
+        known = [*(own.idvars for own in self.compositions[:1]), *(own.ids for own in self.levels)]
+        return next(filter(None, known), ())
+
+    @property
+    def levels(self) -> list[Level]:
+        return [factor for factor in self.factors() if isinstance(factor, Level)]

@@ -12,6 +12,7 @@ from multilevelcoda_pymc.data.coordinates import Coordinates, keywords
 from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.data.occasions import series_codes, shifted_rows
 from multilevelcoda_pymc.errors import DataError, DataWarning, nearest, warn
+from multilevelcoda_pymc.formula.levels import level_ids
 from multilevelcoda_pymc.formula.syntax import MisplacedError, Node, lag_name, quoted
 from multilevelcoda_pymc.model.statements import Statement
 
@@ -37,7 +38,8 @@ class RowChoice:
         optional = [c for node in uppers for n in node.names() for c in _resolved(n, self._columns)]
         sides = [side for own in statements for side in own.sides().values()]
         names = (Node("name", i, (), b.start) for side in sides for b in side.bars for i in b.ids)
-        ids = [column for name in names for column in _resolved(name, self._columns)]
+        split = (node for side in sides for factor in side.factors() for node in level_ids(factor))
+        ids = [column for name in (*names, *split) for column in _resolved(name, self._columns)]
         for recipe in recipes:
             ids += recipe.idvars
             days = [own for own in recipes if own == recipe or own.is_shift_of(recipe)]

@@ -1,29 +1,39 @@
-"""Predictive checks and goodness of fit."""
+"""Predictive checks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy import stats
 
 from multilevelcoda_pymc.arrays import Array, Seed
-from multilevelcoda_pymc.comparison.sgb import GoodnessOfFit
-from multilevelcoda_pymc.errors import Error
+from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.plots.style import Names, colour, legend, wrapped
+from multilevelcoda_pymc.plots.style import MANY_PANELS, Names, colour, legend, wrapped
 from multilevelcoda_pymc.plots.survival import plot_survival
 from multilevelcoda_pymc.prediction.checks import replications
 from multilevelcoda_pymc.prediction.surface import checked_fit
 from multilevelcoda_pymc.simplex.operations import close
 
+_MOST_NAMED = 4
+_WIDE_RANGE = 20
+
 
 def plot_ppc(
-    m: Fit, draws: int = 10, random_seed: Seed = None, labels: Mapping[str, str] | None = None
+    m: Fit,
+    draws: int = 10,
+    random_seed: Seed = None,
+    labels: Mapping[str, str] | None = None,
+    *,
+    kind: str | None = None,
 ) -> Figure:
     """The observed outcome against `draws` replications per chain, with a panel per part.
 
-    A right-censored outcome is shown as in `plot_survival`.
+    `kind="statistics"` plots each part's observed mean, SD and share of zeros against the range of
+    their replications. That is the default for over 15 parts, and for parts with true zeros;
+    otherwise it is "histogram". A right-censored outcome is shown as in `plot_survival`.
     """
+    if kind is not None:
+        check_choice("kind", kind, ("histogram", "statistics"))
     if checked_fit(m).design.is_competing:
         return plot_survival(m, None, draws, random_seed, labels)
     response = m.equation.response
@@ -34,29 +44,62 @@ def plot_ppc(
     if outcome.censoring.any() or response.entry:
         return plot_survival(m, None, draws, random_seed, labels)
     whole = ~np.isnan(outcome.y).any(0)
-    observed = (
-        close(outcome.y, response.composition.total, axis=0) if response.composition else outcome.y
-    )
-    replicated = (
-        replications(m, draws, random_seed)["y"].to_numpy().reshape(-1, len(whole), len(observed))
-    )
-    titles = m.equation.family.components(response) if len(observed) > 1 else [response.name]
+    family = m.equation.family
+    observed = outcome.y[:, whole]
+    replicated = replications(m, draws, random_seed)["y"].to_numpy()
+    copies = replicated.reshape(-1, len(whole), len(observed))[:, whole].transpose(2, 0, 1)
+    if response.composition:
+        observed, copies = (
+            close(x, response.composition.total, axis=0) for x in (observed, copies)
+        )
+    titles = family.components(response) if len(observed) > 1 else [response.name]
+    is_crowded = len(observed) > MANY_PANELS or family.takes_zero_parts
+    if kind == "statistics" or (is_crowded and not kind):
+        return _plot_statistics(observed, copies, [names(title) for title in titles])
     figure, axes = wrapped(len(observed))
-    for ax, title, values, copies in zip(
-        axes, titles, observed[:, whole], replicated[:, whole].transpose(2, 0, 1), strict=True
-    ):
-        edges = _edges(values, copies, m.equation.family.is_discrete)
-        seen, *heights = (np.histogram(own, edges)[0] for own in (values, *copies))
+    is_whole = family.is_discrete and not response.composition
+    for ax, title, values, own_copies in zip(axes, titles, observed, copies, strict=True):
+        edges = _edges(values, own_copies, is_whole)
+        seen, *heights = (np.histogram(own, edges)[0] for own in (values, *own_copies))
         for height in heights:
             faint = ax.stairs(
                 height, edges, baseline=None, color=colour(0), alpha=0.25, linewidth=0.7
             )
         bold = ax.stairs(seen, edges, baseline=None, color="black", linewidth=1.4)
         ax.set_xlabel(names(title))
+        if family.atoms or any(p.name == "psi" for p in family.parameters) or family.is_counted:
+            low, high = np.quantile((own_copies == 0).mean(1), [0.025, 0.975])
+            zeros = f"Zeros: {(values == 0).mean():.0%}; replicated {low:.0%} to {high:.0%}"
+            ax.set_title(zeros, fontsize=9)
         if response.categories:
             ax.set_xticks(range(len(response.categories)), map(names, response.categories))
     legend(figure, {"Observed": bold, "Replicated": faint})
     figure.supylabel("Rows", fontsize=10)
+    return figure
+
+
+def _plot_statistics(observed: Array, copies: Array, titles: list[str]) -> Figure:
+    """`copies` is (parts, replications, rows). The parts that miss their range most are named."""
+    statistics: dict[str, Callable[..., Array]] = {"Mean": np.mean, "SD": np.std}
+    if (observed == 0).any() or (copies == 0).any():
+        statistics["Share of zeros"] = lambda x, axis: np.mean(x == 0, axis)
+    figure, axes = wrapped(len(statistics), 2.8, 2.8)
+    for ax, (name, statistic) in zip(axes, statistics.items(), strict=True):
+        seen = statistic(observed, axis=1)
+        low, middle, high = np.quantile(statistic(copies, axis=2), [0.025, 0.5, 0.975], axis=1)
+        ax.vlines(seen, low, high, color=colour(0), alpha=0.5, linewidth=1)
+        ax.plot(seen, middle, "o", color=colour(0), markersize=3)
+        if min(seen.min(), low.min()) > 0 and seen.max() > _WIDE_RANGE * seen.min():
+            ax.loglog()
+        ax.plot(*[[seen.min(), seen.max()]] * 2, color="0.35", linewidth=0.7, zorder=0)
+        misses = np.maximum(low - seen, seen - high) / (high - low + 1e-300)
+        for k in np.argsort(-misses)[: min(_MOST_NAMED, (misses > 0).sum())]:
+            ax.annotate(
+                titles[k], (seen[k], middle[k]), (3, -3), textcoords="offset points", size=7
+            )
+        ax.set_title(name, fontsize=10)
+    figure.supxlabel("Observed, for each part", fontsize=10)
+    figure.supylabel("Replicated (95% range)", fontsize=10)
     return figure
 
 
@@ -68,32 +111,3 @@ def _edges(values: Array, copies: Array, is_discrete: bool) -> Array:
         width = np.ceil((high - low + 1) / max(count, 20))
         return np.arange(np.floor(low) - 0.5, high + width, width)
     return np.linspace(low, high, count + 1)
-
-
-def plot_goodness_of_fit(
-    result: GoodnessOfFit, ci_prob: float, labels: Mapping[str, str] | None
-) -> Figure:
-    names = Names(labels)
-    parts = result.keys["part"].unique()
-    tail = (1 - ci_prob) / 2
-    figure, axes = wrapped(len(parts))
-    grid = np.linspace(0, 1, result.curves.shape[-1])
-    for ax, part, curves, count in zip(axes, parts, result.curves, result.counts, strict=True):
-        band = ax.fill_between(grid, *_binomial_band(grid, count, tail), color="0.88", linewidth=0)
-        ax.fill_between(
-            grid,
-            *np.quantile(curves - grid, [tail, 1 - tail], axis=0),
-            color=colour(0),
-            alpha=0.25,
-            linewidth=0,
-        )
-        line = ax.plot(grid, curves.mean(0) - grid, color=colour(0))[0]
-        ax.set_title(names(part), fontsize=10)
-    legend(figure, {"Posterior": line, "Chance alone": band})
-    figure.supxlabel("Probability under the part's Beta distribution", fontsize=10)
-    figure.supylabel("Observed less expected proportion", fontsize=10)
-    return figure
-
-
-def _binomial_band(grid: np.ndarray, count: int, tail: float) -> np.ndarray:
-    return stats.binom.ppf([[tail], [1 - tail]], count, grid) / count - grid

@@ -15,6 +15,8 @@ from multilevelcoda_pymc.data.describe import row_groups
 from multilevelcoda_pymc.data.patterns import ZeroPatterns
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.plots.style import (
+    MANY_PANELS,
+    MAX_PANELS,
     Names,
     colour,
     legend,
@@ -85,9 +87,8 @@ def plot_ternary(
     figure, ax = ternary_axes([names(corner) for corner in groups])
     handles = {}
     for k, (group, rows) in enumerate(row_groups(comp.data, recipe, by)):
-        points = add(recipe.inverse(recipe.read(rows, "aggregate")).T)[
-            :3, :: max(1, len(comp.data) // _MOST_POINTS)
-        ]
+        points = add(recipe.closed(rows).T)[:3, :: max(1, len(comp.data) // _MOST_POINTS)]
+        points = points[:, points.any(0)]
         alpha = float(np.clip(25 / np.sqrt(len(comp.data)), 0.15, 0.8))
         ax.scatter(*points, s=8, color=colour(k), alpha=alpha, linewidths=0)
         centre = add(Composition(rows, (recipe,)).mean().to_numpy())[:3]
@@ -107,24 +108,30 @@ def plot_ternary(
 def plot_mean_bars(comp: Composition, recipe: Coordinates, by: str | None, names: Names) -> Figure:
     overall = comp.mean(composition=recipe.name or None)
     x = np.arange(len(recipe.parts))
-    figure, axes = panels(1, 1, max(4.5, 0.9 * len(x)), 3.0, 1.6)
+    figure, axes = panels(1, 1, max(4.5, min(0.9 * len(x), 10), 0.14 * len(x)), 3.0, 1.6)
     ax = axes[0, 0]
     if by is None:
-        ax.bar_label(ax.bar(x, overall, color=colour(0)), fmt="%.3g", fontsize=9)
-        ax.set_ylabel(f"Geometric mean (of {recipe.total:g})")
+        heights = ax.bar(x, overall, color=colour(0))
+        if len(x) <= MANY_PANELS:
+            ax.bar_label(heights, fmt="%.3g", fontsize=9)
+        kind = "Arithmetic" if recipe.has_zeros else "Geometric"
+        ax.set_ylabel(f"{kind} mean (of {recipe.total:g})")
     else:
         means = comp.mean(by, composition=recipe.name or None)
         width = 0.8 / len(means)
         bars = {
             names(group): ax.bar(
-                x - 0.4 + (k + 0.5) * width, np.log(row / overall), width, color=colour(k)
+                x - 0.4 + (k + 0.5) * width,
+                np.log(row.where(row > 0) / overall),
+                width,
+                color=colour(k),
             )
             for k, (group, row) in enumerate(means.iterrows())
         }
         reference_line(ax.axhline, 0)
         legend(figure, bars, names(by))
         ax.set_ylabel("log(group mean / overall mean)")
-    ax.set_xticks(x, [names(part) for part in recipe.parts])
+    ax.set_xticks(x, [names(part) for part in recipe.parts], rotation=90 * (len(x) > MANY_PANELS))
     return figure
 
 
@@ -134,6 +141,8 @@ def plot_variation(comp: Composition, recipe: Coordinates, names: Names) -> Figu
     matrices = [
         comp.variation(level, composition=recipe.name or None).to_numpy() for level in levels
     ]
+    if len(ticks) > MAX_PANELS:
+        raise Error(f"Over {MAX_PANELS} parts make no readable map. Choose some with comp.subset.")
     size = 1.4 + 0.42 * len(ticks)
     top = max(np.nanmax(matrix) for matrix in matrices)
     figure, axes = panels(1, len(levels), size, size, 1.4, sharey=True)

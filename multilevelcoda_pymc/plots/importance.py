@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse
+from scipy import ndimage
 
 from multilevelcoda_pymc.arrays import blocks
 from multilevelcoda_pymc.data.frames import column_names
@@ -11,14 +13,34 @@ from multilevelcoda_pymc.effects.optimum import Optimum
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.importance.partition import R2Partition
 from multilevelcoda_pymc.plots.composition import ternary_axes
-from multilevelcoda_pymc.plots.style import Names, colour, legend, panels, reference_line
+from multilevelcoda_pymc.plots.style import Names, colour, dashes, legend, panels, reference_line
 from multilevelcoda_pymc.simplex import basis, pivot_partition
 from multilevelcoda_pymc.simplex.operations import close
 
+# The centre, width, height and angle of each set in a Venn diagram.
+_ELLIPSES = {
+    2: [(0.36, 0.5, 0.62, 0.62, 0), (0.64, 0.5, 0.62, 0.62, 0)],
+    3: [(0.36, 0.62, 0.58, 0.58, 0), (0.64, 0.62, 0.58, 0.58, 0), (0.5, 0.38, 0.58, 0.58, 0)],
+    4: [
+        (0.35, 0.42, 0.74, 0.44, 138),
+        (0.46, 0.53, 0.74, 0.44, 138),
+        (0.54, 0.53, 0.74, 0.44, 42),
+        (0.65, 0.42, 0.74, 0.44, 42),
+    ],
+}
 
-def plot_partition(result: R2Partition, ci_prob: float, labels: Mapping[str, str] | None) -> Figure:
-    summary = result.summary(ci_prob).sort_values("individual")
+
+def plot_partition(
+    result: R2Partition, ci_prob: float, labels: Mapping[str, str] | None, kind: str
+) -> Figure:
+    check_choice("kind", kind, ("bars", "percent", "venn"))
     names = Names(labels)
+    if kind == "venn":
+        return _plot_commonality(result, names)
+    summary = result.summary(ci_prob).sort_values("individual")
+    whole = summary["individual"].sum()
+    if kind == "percent":
+        summary[["individual", "unique", "lower", "upper"]] *= 100 / whole
     figure, axes = panels(1, 1, 5.2, 0.5 + 0.36 * len(summary), 1.6)
     ax = axes[0, 0]
     y = np.arange(len(summary))
@@ -36,10 +58,37 @@ def plot_partition(result: R2Partition, ci_prob: float, labels: Mapping[str, str
         ],
     )
     ax.set_xlabel(
-        f"Share of the marginal R² of {summary['individual'].sum():.3f} ({100 * ci_prob:g}% "
-        "interval)"
+        f"{'Percent' if kind == 'percent' else 'Share'} of the marginal R² of {whole:.3f} "
+        f"({100 * ci_prob:g}% interval)"
     )
     legend(figure, handles)
+    return figure
+
+
+def _plot_commonality(result: R2Partition, names: Names) -> Figure:
+    predictors = result.keys["predictor"]
+    if len(predictors) not in _ELLIPSES:
+        raise Error("A Venn diagram takes 2 to 4 predictors. Merge some with groups=.")
+    figure, axes = panels(1, 1, 4.4, 3.8, 1.6)
+    ax = axes[0, 0]
+    points = np.mgrid[0:1:200j, 0:1:200j].transpose(1, 2, 0)
+    sets = np.zeros(points.shape[:2], int)
+    handles = {}
+    for k, (name, (x, y, width, height, angle)) in enumerate(
+        zip(predictors, _ELLIPSES[len(predictors)], strict=True)
+    ):
+        shape = Ellipse((x, y), width, height, angle=angle, linestyle=dashes(k))
+        shape.set(facecolor=(colour(k), 0.15), edgecolor=colour(k))
+        outline = shape.get_patch_transform().transform_path(shape.get_path())
+        sets += 2**k * outline.contains_points(points.reshape(-1, 2)).reshape(sets.shape)
+        handles[names(name)] = ax.add_patch(shape)
+    for members, value in enumerate(result.commonality()["mean"], 1):
+        deepest = ndimage.distance_transform_edt(sets == members).argmax()
+        ax.text(*points.reshape(-1, 2)[deepest], f"{value:z.3f}", ha="center", va="center", size=8)
+    ax.set_aspect("equal")
+    ax.set_axis_off()
+    legend(figure, handles)
+    figure.supxlabel("The R² that belongs to exactly these predictors", fontsize=10)
     return figure
 
 

@@ -10,6 +10,7 @@ from multilevelcoda_pymc.effects.marginal_means import MarginalMeans
 from multilevelcoda_pymc.plots.forest import plot_estimates
 from multilevelcoda_pymc.plots.style import (
     CURVE_POINTS,
+    MANY_PANELS,
     Names,
     colour,
     label_estimates,
@@ -25,7 +26,7 @@ _CURVE_POINTS = 6
 def plot_means(result: MarginalMeans, ci_prob: float, labels: Mapping[str, str] | None) -> Figure:
     is_over_time = result.time_name and result.keys["time"].nunique() >= CURVE_POINTS
     own_keys = {"outcome", "time"} if result.time_name else {"outcome"}
-    if is_over_time or set(result.by) <= own_keys:
+    if is_over_time or set(result.by) <= own_keys or len(result.components) > MANY_PANELS:
         return plot_estimates(result, ci_prob, labels)
     summary = result.summary(ci_prob)
     names = Names(labels)

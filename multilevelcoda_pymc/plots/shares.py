@@ -25,6 +25,7 @@ def plot_shares(
     *,
     outcome: str | None = None,
     composition: str | None = None,
+    level: str | None = None,
     ci_prob: float = 0.95,
     labels: Mapping[str, str] | None = None,
 ) -> Figure:
@@ -32,7 +33,7 @@ def plot_shares(
 
     "conditional" trades each part against `reference` (by default the last), with no other part
     present. "marginal" scatters compositions from the whole simplex, and draws the curve along
-    which the other parts share the rest equally.
+    which the other parts share the rest equally. `level` is by default the model's first.
     """
     check_choice("kind", kind, ("conditional", "marginal"))
     surface = surface_of(m)
@@ -41,7 +42,7 @@ def plot_shares(
     reference = reference or parts.parts[-1]
     size = len(parts.parts)
     check_choice("reference", reference, parts.parts)
-    response = ResponseAt(surface, parts, "aggregate", outcome)
+    response = ResponseAt(surface, parts, parts.chosen_levels(level)[0], outcome)
     corners = np.eye(size)
     shown = [k for k, part in enumerate(parts.parts) if kind == "marginal" or part != reference]
     figure, axes = wrapped(len(shown), height=2.7, sharey=True)

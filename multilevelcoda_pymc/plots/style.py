@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from multilevelcoda_pymc.errors import Error
 
 MAX_PANELS = 60
+MANY_PANELS = 15  # beyond which parts share a panel, where they can
 CURVE_POINTS = 4  # from which values along a number are joined up
 _MOST_UNEQUAL = 4
 _LETTERS_PER_INCH = 12

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from math import prod
 
@@ -146,24 +147,23 @@ def reference_grid(
     source = columns_of(data)
     averaged = surface.factors | surface.stepped.intersection(covariates(surface))
     factors = [source[name] for name in sorted(averaged - set(fixed))]
-    cell = combinations([unit, *factors, *(x.codes for x in levels.values())], len(data))
+    kinds = [kind for terms in surface.shares for kind in terms.whole.kinds(source)]
+    cell = combinations([unit, *kinds, *factors, *(x.codes for x in levels.values())], len(data))
     first = first_rows(cell)
     order = np.argsort(unit[first], kind="stable")
     first = first[order]
     share = np.bincount(cell, weights)[order]
 
-    def mean(values: Array) -> Array:
-        return (np.bincount(unit, values * weights) / np.bincount(unit, weights))[unit[first]]
+    def mean(values: Array, among: Array = unit) -> Array:
+        return (np.bincount(among, values * weights) / np.bincount(among, weights))[among[first]]
 
-    for shares in surface.shares:
-        closed = shares.encode(source)
-        source |= {
-            node.text: x * shares.total for node, x in zip(shares.inputs, closed, strict=True)
-        }
     columns = {
         name: source[name][first] if name in averaged else mean(source[name])
         for name in surface.variables
     }
+    for whole in (terms.whole for terms in surface.shares):
+        alike = combinations([unit, *whole.kinds(source)], len(data))
+        columns |= zip(whole.parts, whole.typical(source, partial(mean, among=alike)), strict=True)
     for recipe in used_compositions(surface):
         if surface.rows_are_people and by_cluster:
             columns |= {x: source[x][first] for names in recipe.keywords().values() for x in names}
@@ -210,7 +210,7 @@ def covariates(surface: Surface) -> list[str]:
     coordinates = {
         c for r in surface.compositions for names in r.keywords().values() for c in names
     }
-    shares = {node.text for term in surface.shares for node in term.inputs}
+    shares = {x for terms in surface.shares for x in (*terms.whole.parts, *terms.mean_columns)}
     return sorted(surface.variables - coordinates - shares)
 
 

@@ -45,6 +45,9 @@ def model_rows(surface: Surface, newdata: Data, also: set[str]) -> pd.DataFrame:
         sources = (r for r in surface.compositions if recipe.is_shift_of(r))
         source = next((r for r in sources if set(r.parts) <= set(frame)), recipe)
         columns |= new_coordinates(recipe, source, frame, surface.data)
+    for terms in surface.shares:
+        for level in terms.levels:
+            columns |= level.means(frame, surface.data)
     for name in sorted((surface.variables | also) - set(columns)):
         is_text = surface.data[name].dtype == "category"
         columns[name] = (

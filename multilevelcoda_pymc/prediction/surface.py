@@ -20,9 +20,9 @@ from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.draws import Draws
 from multilevelcoda_pymc.priors.low_rank import PartNoise
 from multilevelcoda_pymc.terms.group import Group
+from multilevelcoda_pymc.terms.levels import AmountTerms, amount_terms
 from multilevelcoda_pymc.terms.linked import Linked
 from multilevelcoda_pymc.terms.series import LatentSeries
-from multilevelcoda_pymc.terms.shares import Shares
 from multilevelcoda_pymc.terms.term import Encoded
 
 
@@ -68,7 +68,7 @@ class Surface:
 
     data: pd.DataFrame
     compositions: tuple[Coordinates, ...]
-    shares: tuple[Shares, ...]
+    shares: tuple[AmountTerms, ...]
     variables: set[str]
     factors: set[str]
     response: Response
@@ -95,7 +95,8 @@ class Surface:
 
     @property
     def idvars(self) -> tuple[str, ...]:
-        return self.compositions[0].idvars if self.compositions else ()
+        split = (own.ids for terms in self.shares for own in terms.levels)
+        return next(filter(None, [*(own.idvars for own in self.compositions[:1]), *split]), ())
 
     @cached_property
     def weights(self) -> Array:
@@ -150,11 +151,10 @@ def _alone(m: Fit, draws: Draws) -> Surface:
         )
         for predictor, coefficients in zip(equation.predictors, draws.coefficients, strict=True)
     ]
-    shares = {factor.labels: factor for factor in design.factors() if isinstance(factor, Shares)}
     return Surface(
         m.reference_rows,
         design.compositions,
-        tuple(shares.values()),
+        amount_terms(design.factors()),
         design.variables | {x.text for x in (entry.names() if entry else ())},
         design.factor_variables | {v for v in design.variables if m.data[v].dtype == "category"},
         equation.response,

@@ -3,6 +3,7 @@
 import numbers
 from dataclasses import dataclass
 
+import numpy as np
 from msgspec.structs import replace
 
 from multilevelcoda_pymc.arrays import Array
@@ -49,11 +50,10 @@ def horseshoe_unknowns(
     slab = (_SLAB * slot.scale) ** 2
     variables = ("horseshoe_scale", "latent_slab", "latent_local_scale")
     names = tuple(f"{variable}({slot.name})" for variable in variables)
-    # The search for a mode starts with every slope free enough to show itself.
     priors = [
         (Spreads, (slot.name,), prior("HalfCauchy", beta=usual), usual),
         (Unknown, (slot.name,), prior("InverseGamma", alpha=2, beta=2 * slab), slab),
-        (Alike, labels, prior("HalfCauchy", beta=1), error / usual),
+        (Alike, labels, prior("HalfCauchy", beta=1), 1.0),
     ]
     scales = [
         kind(name, variable, own, (Slot(name, (variable,), "positive", spec, typical),))
@@ -69,7 +69,8 @@ def wanted_horseshoes(priors: GivenPriors) -> dict[str, float | None]:
     for name, given in priors.items():
         if getattr(given, "name", "") == HORSESHOE:
             arguments = dict(getattr(given, "args", {}))
-            expected = found["".join(str(name).split())] = arguments.pop("expected", None)
+            expected = np.asarray(arguments.pop("expected", None)).tolist()
+            found["".join(str(name).split())] = expected
             if arguments or not isinstance(expected, numbers.Real | None):
                 raise Error("A horseshoe takes one number: mc.Prior('Horseshoe', expected=5).")
     return found

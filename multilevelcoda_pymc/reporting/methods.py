@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 from multilevelcoda_pymc.backends.protocol import ATTACHED
 from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.data.parts import shortened
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.model.equation import Equation
 from multilevelcoda_pymc.model.latent_learning import latent_compositions
@@ -57,7 +58,7 @@ def methods(m: Fit, surfaces: Sequence[Surface], analyses: Sequence[str]) -> lis
         _COMPOSITIONS: bool(recipes),
         _LEVELS: bool(split),
         **{own.family.source: bool(own.family.source) for own in surfaces},
-        _SHARES: any(own.shares for own in surfaces),
+        _SHARES: any(terms.whole.sums_to_one for own in surfaces for terms in own.shares),
         _NUTS: True,
     }
     return [" ".join(sentences), *(text for text, is_used in cited.items() if is_used)]
@@ -65,7 +66,7 @@ def methods(m: Fit, surfaces: Sequence[Surface], analyses: Sequence[str]) -> lis
 
 def _coordinates(m: Fit, recipe: Coordinates, has_levels: bool) -> str:
     sentence = (
-        f"The parts {', '.join(recipe.parts)} were closed to {recipe.total:g} and expressed as "
+        f"The parts {shortened(recipe.parts)} were closed to {recipe.total:g} and expressed as "
         f"{recipe.transform} coordinates"
     )
     if not has_levels:
@@ -81,8 +82,10 @@ def _model(m: Fit, surfaces: Sequence[Surface]) -> Iterator[str]:
     spec = m.spec
     settings = m.settings
     surface = surfaces[0]
-    if any(own.shares for own in surfaces):
-        yield "Covariates that sum to one were given coefficients that sum to zero."
+    for terms in dict.fromkeys(terms for own in surfaces for terms in own.shares):
+        yield terms.whole.description
+        for ids in {own.ids for own in terms.levels}:
+            yield f"These were split into each {':'.join(ids)}'s means and departures from them."
     family = "; ".join(
         own.family.description
         or f"{own.family.name.replace('_', ' ')} family, {own.link.name} link"

@@ -95,7 +95,7 @@ def _results(
         if not (outcome and x.recipe and x.recipe.is_shift_of(outcome))
     ]
     sets = results.adjusted_sets(m, surface, bool(movables))
-    moves = [(parts, delta or float(f"{parts.total / 144:.1g}")) for parts in movables]
+    moves = [(parts, delta or results.default_delta(surface, parts)) for parts in movables]
     means = "Hazard ratios" if surface.family.has_baseline else "Adjusted means"
     found: dict[str, Iterable[Item]] = {
         means: results.adjusted_means(surface, sets, labels),

@@ -11,7 +11,7 @@ from multilevelcoda_pymc.data.frames import cluster_ids, clusters
 from multilevelcoda_pymc.data.frames import combinations as cells
 from multilevelcoda_pymc.effects.marginal_means import marginal_means
 from multilevelcoda_pymc.effects.mediation import mediation
-from multilevelcoda_pymc.effects.movable import Movable
+from multilevelcoda_pymc.effects.movable import Movable, part_positions
 from multilevelcoda_pymc.effects.pivots import pivot_coord
 from multilevelcoda_pymc.effects.substitution import Substitution, substitution
 from multilevelcoda_pymc.errors import Error, FeasibilityWarning, silenced
@@ -19,7 +19,7 @@ from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.plots.style import MAX_PANELS
 from multilevelcoda_pymc.prediction.differences import Comparable
 from multilevelcoda_pymc.prediction.estimates import Estimates
-from multilevelcoda_pymc.prediction.grids import covariates
+from multilevelcoda_pymc.prediction.grids import covariates, reference_grid
 from multilevelcoda_pymc.prediction.hazards import has_hazard_ratios
 from multilevelcoda_pymc.prediction.interval_text import UNSUPPORTED, UNSUPPORTED_NOTE
 from multilevelcoda_pymc.prediction.surface import Surface
@@ -28,6 +28,7 @@ from multilevelcoda_pymc.terms.first_rows import FirstRows
 from multilevelcoda_pymc.terms.tilts import Stratum
 
 _MOST_PLOTTED_PARTS = 8
+_MOST_TABULATED_PARTS = 20
 _MOST_LEVELS = 12
 _MOST_PAIRED_LEVELS = 4
 
@@ -89,7 +90,9 @@ def pivots(m: Fit, movables: list[Movable], labels: Labels) -> Items:
     for parts in movables:
         if parts.recipe:
             yield from _which(parts)
-            yield from _estimates(pivot_coord(m, composition=parts.name or "ilr"), labels)
+            yield from _estimates(
+                pivot_coord(m, composition=parts.name or "ilr").readable(), labels
+            )
 
 
 def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels) -> Items:
@@ -97,6 +100,9 @@ def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels
     # One effect instead of one per category.
     scale = "link" if surface.family.outcome == "ordinal" else "response"
     is_plotted = len(parts.parts) <= _MOST_PLOTTED_PARTS
+    chosen = chosen_parts(surface, parts)
+    if chosen:
+        yield f"Moves are shown among the {len(chosen)} parts with the strongest pivots."
     with silenced(FeasibilityWarning):  # The table and plots show it.
         result = substitution(
             surface,
@@ -104,6 +110,7 @@ def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels
             scale=scale,
             composition=parts.name or "ilr",
             contrast=contrast,
+            parts=chosen,
         )
     yield from move_table(result, parts, delta, labels)
     if (
@@ -112,6 +119,23 @@ def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels
         <= MAX_PANELS
     ):
         yield from (result.plot(part, labels=labels) for part in parts.parts)
+
+
+def chosen_parts(surface: Surface, parts: Movable) -> list[str]:
+    """Those to show moves among; none, if there is room for all."""
+    if len(parts.parts) <= _MOST_TABULATED_PARTS or not parts.recipe:
+        return []
+    strongest = pivot_coord(surface, composition=parts.name or "ilr").ranked(_MOST_PLOTTED_PARTS)
+    return list(strongest.keys["part"].unique())
+
+
+def default_delta(surface: Surface, parts: Movable) -> float:
+    """Ten minutes' share of a day; among many parts, half of the smallest that is shown."""
+    delta = parts.total / 144
+    if chosen := chosen_parts(surface, parts):
+        usual = parts.amounts(reference_grid(surface, False))[0]
+        delta = min(delta, usual[part_positions(parts.parts, chosen)].min() / 2)
+    return float(f"{delta:.1g}")
 
 
 def move_table(result: Substitution, parts: Movable, delta: float, labels: Labels) -> Items:

@@ -16,7 +16,7 @@ from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.fitting.summary import divergences
 from multilevelcoda_pymc.plots.checks import plot_ppc
-from multilevelcoda_pymc.plots.style import MAX_PANELS
+from multilevelcoda_pymc.plots.style import MANY_PANELS
 from multilevelcoda_pymc.prediction.grids import once_per_cluster
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.reporting.methods import fitted_compositions, is_split
@@ -104,14 +104,17 @@ def _descriptions(
         level: describe.mean(rows, recipe, depth, weights[level])
         for depth, level in enumerate(levels[: len(recipe.idvars) + 1])
     }
-    spreads = {level: describe.variation(rows, recipe, level, weights[level]) for level in levels}
     kind = ", weighted" if surface.response.weights else ""
-    tables = {
-        f"Geometric means, out of {recipe.total:g}{kind}": pd.DataFrame(means).T.rename_axis(
-            index="level", columns=None
-        ),
-        f"Variation: the variance of each log-ratio{kind}": pd.concat(spreads, names=["level"]),
-    }
+    title = f"{'Arithmetic' if recipe.has_zeros else 'Geometric'} means, out of {recipe.total:g}"
+    tables = {title + kind: pd.DataFrame(means).T.rename_axis(index="level", columns=None)}
+    if recipe.has_zeros:
+        tables[describe.ZEROS + kind] = describe.zeros(rows, recipe, weights["aggregate"])
+    if len(recipe.parts) > MANY_PANELS:
+        return {title: table.T for title, table in tables.items()}
+    if recipe.has_zeros:
+        return tables
+    spreads = {level: describe.variation(rows, recipe, level, weights[level]) for level in levels}
+    tables[f"Variation: the variance of each log-ratio{kind}"] = pd.concat(spreads, names=["level"])
     if recipe.idvars and not kind:
         title = "ICC: each level's share of the variance"
         tables[title] = describe.intraclass_correlations(rows, recipe)
@@ -120,12 +123,16 @@ def _descriptions(
 
 
 def _with_parts(rows: pd.DataFrame, recipe: Coordinates, has_parts: bool) -> pd.DataFrame:
-    if not has_parts:
-        return rows.assign(
-            **dict(zip(recipe.parts, recipe.inverse(recipe.read(rows, "aggregate")).T, strict=True))
+    if has_parts:
+        parts = rows[list(recipe.parts)].to_numpy()
+        added = recipe.split(recipe.forward(parts), recipe.cluster_means(rows, parts))
+    else:
+        added = dict(
+            zip(recipe.parts, recipe.inverse(recipe.read(rows, "aggregate")).T, strict=True)
         )
-    parts = rows[list(recipe.parts)].to_numpy()
-    return rows.assign(**recipe.split(recipe.forward(parts), recipe.cluster_means(rows, parts)))
+    return pd.concat(
+        [rows.drop(columns=list(added), errors="ignore"), pd.DataFrame(added, rows.index)], axis=1
+    )
 
 
 def model(m: Fit) -> Items:
@@ -158,9 +165,7 @@ def checks(m: Fit, labels: Labels) -> Items:
 
 
 def _predictive_check(m: Fit, labels: Labels) -> Items:
-    if len(m.encoded.outcome.y) > MAX_PANELS:
-        yield "There are too many parts to show a predictive check of each."
-    elif m.encoded.outcome.censoring.max() > 1:
+    if m.encoded.outcome.censoring.max() > 1:
         yield "There is no predictive check for left- or interval-censored outcomes."
     else:
         yield "Data simulated from the model should resemble the observed data."

@@ -29,6 +29,7 @@ from multilevelcoda_pymc.imputation.gaps import Limits
 from multilevelcoda_pymc.imputation.impute import impute
 from multilevelcoda_pymc.imputation.outcomes import model_columns
 from multilevelcoda_pymc.model.binding import with_independent_rows
+from multilevelcoda_pymc.model.specification import chosen_kinds
 
 type Options = Mapping[str, Any]  # a function's keyword arguments, which it checks itself
 
@@ -104,6 +105,9 @@ def replicate(task: Replication, cores: int | None) -> Record:
 def _fitted(task: Replication, options: Options, cores: int | None) -> Fit:
     centred = re.findall(r"(\w+)_(?:between|within)\b", options["formula"])
 
+    kinds = chosen_kinds(options["family"], options["link"], ())
+    has_true_zeros = any(family.takes_zero_parts for family, _ in kinds)
+
     def composition(data: pd.DataFrame) -> Composition:
         comp = complr(
             data,
@@ -114,6 +118,7 @@ def _fitted(task: Replication, options: Options, cores: int | None) -> Fit:
             time="Time",
             rescale=True,
             missing="keep",
+            zeros="keep" if has_true_zeros else "error",
         )
         return center(comp, [name for name in dict.fromkeys(centred) if name in data])
 
@@ -136,7 +141,7 @@ def _fitted(task: Replication, options: Options, cores: int | None) -> Fit:
         return fit_imputations(
             data=list(map(composition, frames)), progressbar=False, executor=1, **options
         )
-    if (data[list(task.parts)] == 0).any(axis=None):
+    if not has_true_zeros and (data[list(task.parts)] == 0).any(axis=None):
         data = impute(data, task.parts, task.detection_limit, rounded=True)
     return fit(data=composition(data), progressbar=False, cores=cores, **options)
 

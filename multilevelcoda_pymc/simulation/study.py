@@ -128,7 +128,13 @@ def simulation_study(
     seed = new_seed(random_seed)
     folder = _folder(path)
     total = len(designs) * replications
-    options = {"formula": formula, "family": family, "link": link, **(fit_options or {})}
+    options = {
+        "formula": formula,
+        "family": family,
+        "link": link,
+        "rank": "full",
+        **(fit_options or {}),
+    }
     options |= {
         "formula": formula_text(options["formula"]),
         "family": [own for own, _ in chosen_kinds(options["family"], None, ())],

@@ -51,6 +51,11 @@ class Horseshoe(Term, frozen=True, tag="horseshoe"):
         return found
 
     @property
+    def name(self) -> str:
+        """Of its prior."""
+        return qualified(self.target.name, self.products[0].name)
+
+    @property
     def labels(self) -> tuple[str, ...]:
         columns = labels_of(self.products)
         return tuple(qualified(o, label) for o in self.target.outcomes for label in columns)
@@ -59,11 +64,10 @@ class Horseshoe(Term, frozen=True, tag="horseshoe"):
         variances = sample.columns**2 @ sample.typical / sample.typical.sum()
         spreads = np.array([scale.spread for scale in sample.scales])
         size = float(np.sqrt(np.mean(spreads**2) / variances.mean()))
-        name = self.products[0].name
         default = prior(HORSESHOE, expected=self.expected)
-        aliases = (name,) if self.target.is_main else ()
+        aliases = (self.products[0].name,) if self.target.is_main else ()
         slot = Slot(
-            qualified(self.target.name, name),
+            self.name,
             aliases,
             "sparse",
             default,

@@ -77,7 +77,7 @@ def _triangle(root: Array) -> Array:
 
 def _constraint(product: Product, has_intercept: bool) -> Array:
     # Shares add up to the intercept. Without one, their plain product takes its place.
-    if not has_intercept and len(product.factors) == 1:
+    if not has_intercept and len(product.factors) == 1 and product.factors[0].sums_to_one:
         return np.eye(len(product.labels))
     return reduce(np.kron, (factor.constraint for factor in product.factors), np.ones((1, 1)))
 

@@ -24,11 +24,13 @@ from multilevelcoda_pymc.terms.curves import Polynomial, Spline
 from multilevelcoda_pymc.terms.factors import Indicators, Number
 from multilevelcoda_pymc.terms.identification import FreeColumns, free_columns, partial_spreads
 from multilevelcoda_pymc.terms.learning import Learner
+from multilevelcoda_pymc.terms.levels import Level
 from multilevelcoda_pymc.terms.origins import block_codes, centring, pooled
 from multilevelcoda_pymc.terms.radial import Radial
 from multilevelcoda_pymc.terms.shares import Shares
 from multilevelcoda_pymc.terms.shrinkage import orthogonalised, shared_scales
 from multilevelcoda_pymc.terms.term import Reader, Sample, Target, Term, qualified
+from multilevelcoda_pymc.terms.two_part import TwoPart
 
 _RAREST_SPREAD = 0.25  # Off the outcome's scale, a rare category must not get a near-flat prior.
 
@@ -37,7 +39,16 @@ class Linear(Term, frozen=True, tag="linear"):
     labels: tuple[str, ...]  # Backticks set a column called 'sigma' apart.
     # The (row, column, value) above the diagonal of the centring matrix.
     origins: tuple[tuple[int, int, float], ...] = ()
-    factor_kinds: ClassVar = (Number, Indicators, Polynomial, Spline, Radial, Shares)
+    factor_kinds: ClassVar = (
+        Number,
+        Indicators,
+        Polynomial,
+        Spline,
+        Radial,
+        Shares,
+        TwoPart,
+        Level,
+    )
 
     @classmethod
     def learn(cls, side: Side, target: Target, learner: Learner) -> Sequence[Self]:

@@ -93,10 +93,17 @@ class Density:
 
     def hold(self, coordinate: int, value: float) -> None:
         self.shift[coordinate] = value
+        self._set_unit(coordinate, 0.0)
+
+    def release(self, coordinate: int) -> None:
+        self._set_unit(coordinate, 1.0)
+
+    def _set_unit(self, coordinate: int, unit: float) -> None:
         if coordinate < len(self.matrix):
             self.matrix[coordinate] = 0
+            self.matrix[coordinate, coordinate] = unit
         else:
-            self.scales[coordinate - len(self.matrix)] = 0
+            self.scales[coordinate - len(self.matrix)] = unit
 
     def program(self) -> Program:
         """From a position to the log-density and its gradient."""

@@ -11,6 +11,11 @@ from scipy.optimize import minimize
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.backends.native.density import Density
 from multilevelcoda_pymc.backends.native.space import spread_multiple
+from multilevelcoda_pymc.backends.native.sparse_search import (
+    admit_slopes,
+    hold_scales,
+    release_scales,
+)
 from multilevelcoda_pymc.backends.native.working import working_models
 from multilevelcoda_pymc.backends.protocol import UnavailableError
 from multilevelcoda_pymc.errors import SamplingError
@@ -38,6 +43,13 @@ def standardise(density: Density) -> None:
             "The model gives the data zero probability at its starting values. Check that the "
             "priors allow plausible values, and that the link suits the family."
         )
+    hold_scales(density)
+    _find_mode(density)
+    release_scales(density)
+
+
+def _find_mode(density: Density) -> None:
+    position = np.zeros(density.size)
     restart = density.checkpoint()
     is_settled = _search(density, Density.program)
     distances = np.abs(density.shift - density.space.start) / density.space.scale
@@ -65,7 +77,8 @@ def _search(density: Density, objective: _Objective) -> bool:
         position[: len(density.shift)] = 0
         _condition(density, position)
         _recentre_spreads(density)
-        _reweigh_horseshoes(density)
+        if admit_slopes(density):
+            moved = np.inf
         if moved < _SETTLED:
             break
     _whiten(density, objective(density))
@@ -100,7 +113,7 @@ def _mode(function: _Function, size: int) -> Array:
 
 
 def _whiten(density: Density, function: _Function) -> None:
-    free = np.flatnonzero(np.diag(density.matrix))  # The others are held where they are.
+    free = np.flatnonzero(np.diag(density.matrix))  # The others are held, or follow these.
     position = np.zeros(density.size)
     slope = np.nan_to_num(function(position)[1][free], posinf=0, neginf=0)
     curvature = np.eye(len(free))
@@ -111,11 +124,12 @@ def _whiten(density: Density, function: _Function) -> None:
             curvature[row] = (slope - gradient[free]) / _STEP
         position[k] = 0
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-    cells = np.ix_(free, free)
-    root = density.matrix[cells] @ (vectors / np.sqrt(np.maximum(np.abs(values), 1e-4)))
-    triangle = np.linalg.qr(root.T, mode="r").T
+    root = density.matrix[:, free] @ (vectors / np.sqrt(np.maximum(np.abs(values), 1e-4)))
+    turn, triangle = np.linalg.qr(root[free].T)
+    signs = np.sign(np.diag(triangle))
     density.matrix[...] = 0
-    density.matrix[cells] = triangle * np.sign(np.diag(triangle))
+    density.matrix[:, free] = root @ turn * signs
+    density.matrix[np.ix_(free, free)] = triangle.T * signs
 
 
 def _recentre_spreads(density: Density) -> None:
@@ -123,26 +137,6 @@ def _recentre_spreads(density: Density) -> None:
     for span, units in density.space.spreads:
         units *= spread_multiple(density.shift[span])[0] / spread_multiple(np.zeros(1))[0]
         density.shift[span] = 0
-
-
-def _reweigh_horseshoes(density: Density) -> None:
-    """Scale the guess at what the data say of each slope by the curvature along the freest."""
-    origin = np.zeros(density.size)
-    for piece in density.space.horseshoes:
-        values = {name: x[0] for name, x in density.values(origin[None]).items()}
-        widths = np.asarray(piece.unknown.multiplier(piece.batch, values))
-        inflation = 1 + widths**2 * piece.precision
-        slope = density.program()(origin)[1].copy()
-        ratios = []
-        for k in np.argsort(-inflation)[:5]:
-            place = piece.span.start + k
-            if density.units[place]:
-                moved = density.program()(_STEP * (np.arange(density.size) == place))[1]
-                curvature = (slope[place] - moved[place]) / _STEP
-                ratios.append((curvature * inflation[k] - 1) / (inflation[k] - 1))
-        if ratios and np.median(ratios) > 0:
-            piece.precision[...] *= np.clip(np.median(ratios), 0.1, 10)
-            density.shift[piece.span] *= np.sqrt((1 + widths**2 * piece.precision) / inflation)
 
 
 def _condition(density: Density, position: Array) -> None:

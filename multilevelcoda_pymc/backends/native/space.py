@@ -34,7 +34,7 @@ def spread_multiple(x: Numbers) -> tuple[Numbers, Numbers]:
 
 
 @dataclass(frozen=True)
-class _Piece:
+class Piece:
     unknown: Unknown
     batch: Batch
     span: slice
@@ -70,7 +70,7 @@ class Space:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._pieces: dict[str, list[_Piece]] = {name: [] for name in model.unknowns}
+        self._pieces: dict[str, list[Piece]] = {name: [] for name in model.unknowns}
         self.names: list[str] = []
         self.dense = 0
         starts = [np.zeros(0)]
@@ -83,14 +83,13 @@ class Space:
                 if is_spread or batch.spec.scaled_by:
                     start = np.zeros(len(start))
                     scale = np.ones(len(start))
-                if batch.spec.scaled_by and _is_numerous(
-                    unknown
-                ):  # Loadings have a saddle at zero.
+                # Loadings have a saddle at zero.
+                if batch.spec.scaled_by and _is_numerous(unknown):
                     start = np.random.default_rng(0).normal(0, 0.3, len(start))
                 slots = [unknown.slot(k) for k in batch.positions[: len(start)]]
                 span = slice(len(self.names), len(self.names) + len(start))
                 precision = unknown.precision(batch.positions)
-                self._pieces[unknown.name].append(_Piece(unknown, batch, span, units, precision))
+                self._pieces[unknown.name].append(Piece(unknown, batch, span, units, precision))
                 self.names += [slot.name for slot in slots]
                 self.dense += 0 if _is_numerous(unknown) else len(slots)
                 starts.append(start)
@@ -98,8 +97,12 @@ class Space:
         self.start = np.concatenate(starts)
         self.scale = np.concatenate(scales)
 
+    def span(self, name: str) -> slice:
+        """Where an unknown with one prior lies."""
+        return self._pieces[name][0].span
+
     @property
-    def horseshoes(self) -> list[_Piece]:
+    def horseshoes(self) -> list[Piece]:
         """Their `precision` may be changed in place."""
         return [p for own in self._pieces.values() for p in own if isinstance(p.unknown, Shrunk)]
 
