@@ -58,6 +58,12 @@ def family_data():
         y_crossed=eta + rng.normal(0, 0.4, 30)[days["Time"]] + rng.normal(size=n),
         x=(x := rng.uniform(0, 6, n)),
         y_smooth=rng.binomial(1, 1 / (1 + np.exp(-eta - np.sin(x)))),
+        y_hurdle_gamma=rng.gamma(3, mean / 3) * kept,
+        y_hurdle_beta=(share := rng.beta(10 * chance, 10 * (1 - chance))) * kept,
+        y_ordered_beta=np.choose(
+            np.digitize(eta + rng.logistic(size=n), [-2.5, 1.5]), [0, share, 1]
+        ),
+        y_beta_binomial=rng.binomial(12, share),
     )
 
 
@@ -91,6 +97,27 @@ def cohort_data(copies=1):
     )
 
 
+def species_data(sites=70, species=35):
+    """Counts in ten plots, half of them zero."""
+    rng = np.random.default_rng(3)
+    plot = np.arange(sites) % 10
+    water = rng.gamma(4, 50, sites) + 20 * rng.normal(size=10)[plot]
+    logs = rng.normal(0, 1.4, species) + np.outer(water - 200, rng.normal(0, 0.003, species))
+    logs += rng.normal(0, 0.5, (10, species))[plot] + rng.normal(0, 0.8, (sites, species))
+    counts = rng.multinomial(rng.integers(30, 160, sites), special.softmax(logs, axis=1))
+    counts[rng.integers(sites, size=species), np.arange(species)] += 1
+    return pd.DataFrame(counts).add_prefix("sp").assign(water=water, plot=plot)
+
+
+def microbe_data(rows=200, parts=500):
+    """Four parts have an effect."""
+    rng = np.random.default_rng(4)
+    logs = rng.normal(rng.normal(0, 2, parts), 1, (rows, parts))
+    logs += rng.normal(size=(rows, 5)) @ rng.normal(0, 0.3, (5, parts))
+    y = rng.normal(logs[:, :4] @ [1, -1, 0.6, -0.6])
+    return pd.DataFrame(special.softmax(logs, axis=1)).add_prefix("sp").assign(y=y)
+
+
 @dataclass(frozen=True)
 class Case:
     formula: str
@@ -102,6 +129,7 @@ class Case:
     link: str | None = None
     center: str = "arithmetic"
     without: str | None = None  # the case whose time it may take three times, as its only peer
+    horseshoe: bool = False
     peer_patience: float | None = None  # Stop the peer after this multiple of our time.
 
 
@@ -118,6 +146,12 @@ PLAIN_FAMILIES = [
     "zero_inflated_negativebinomial",
     "cumulative",
     "categorical",
+]
+SPECIES_FAMILIES = [
+    "multinomial",
+    "dirichlet_multinomial",
+    "logistic_normal_multinomial",
+    "hurdle_dirichlet",
 ]
 CASES = {
     "paper": Case(f"Stress ~ {MAIN}", data=paper_data, target=25),
@@ -160,6 +194,21 @@ CASES = {
     "competing": Case(
         "censored(Years, event=Cause, censor='alive') ~ ilr + Age + Sex", "cox", cohort_data, "own"
     ),
+    "hurdle_gamma": Case(f"y_hurdle_gamma ~ {MAIN}", "hurdle_gamma"),
+    "hurdle_poisson": Case(f"y_zero_inflated_poisson ~ {MAIN}", "hurdle_poisson"),
+    "hurdle_negativebinomial": Case(
+        f"y_zero_inflated_negativebinomial ~ {MAIN}", "hurdle_negativebinomial"
+    ),
+    **{
+        name: Case(f"y_{name} ~ {MAIN}", name, peer="own")
+        for name in ("hurdle_beta", "ordered_beta")
+    },
+    "beta_binomial": Case(f"p(y_beta_binomial, trials) ~ {MAIN}", "beta_binomial"),
+    **{
+        name: Case("ilr ~ water + (1|plot)", name, species_data, "pymc")
+        for name in SPECIES_FAMILIES
+    },
+    "horseshoe": Case("y ~ ilr", data=microbe_data, peer="pymc", horseshoe=True),
     "dirichlet": Case(OUTCOME, "dirichlet", peer="pymc"),
     "sgb": Case(OUTCOME, "sgb", peer="pymc"),
     "biobank": Case(

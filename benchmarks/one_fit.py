@@ -23,23 +23,31 @@ def main(name, tool, purpose, seed):
     start = time.perf_counter()
     import multilevelcoda_pymc as mc
 
-    comp = mc.complr(frame, PARTS, "ID" if "ID" in frame else None, 1440, center=case.center)
+    if species := list(frame.filter(regex=r"^sp\d")):
+        comp = mc.complr(frame, species, zeros="keep")
+    else:
+        comp = mc.complr(frame, PARTS, "ID" if "ID" in frame else None, 1440, center=case.center)
+    model = (
+        case.formula,
+        comp,
+        case.family,
+        case.link,
+        {"ilr": mc.Prior("Horseshoe")} if case.horseshoe else None,
+    )
     if tool in ("ours", "release", "own"):
         sizes |= {"backend": "pymc"} if tool == "own" else {}
         sizes |= {"target_accept": 0.6} if purpose == "prime" else {}
-        m = mc.fit(
-            case.formula, comp, case.family, case.link, random_seed=seed, progressbar=False, **sizes
-        )
+        m = mc.fit(*model, random_seed=seed, progressbar=False, **sizes)
         seconds, draws = time.perf_counter() - start, m.draws.to_dataset(name="all")
     else:
-        from benchmarks import peers
+        from benchmarks import peers, species_peers
 
-        (encoded,) = mc.build(case.formula, comp, case.family, case.link).model.encoded
+        (encoded,) = mc.build(*model).model.encoded
         start = time.perf_counter()
         draws = (
             peers.fit_bambi(case, comp, seed, **sizes)
             if tool == "bambi"
-            else peers.fit_pymc(encoded, seed, **sizes)
+            else (species_peers if species else peers).fit_pymc(encoded, seed, **sizes)
         )
         seconds = time.perf_counter() - start
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -151,7 +151,7 @@ def assert_same_density(model, seed=0):
     density = Density(model)
     standardise(density)
     position = np.random.default_rng(seed).normal(0, 0.7, density.size)
-    value, gradient = density.program()(position)
+    (value,), (gradient,) = density.program().over(position[None])
     assert_allclose(gradient, slope(lambda x: density.program()(x)[0], position, 1e-5), atol=1e-5)
 
     generative = generative_model(model)
@@ -171,7 +171,13 @@ def assert_same_density(model, seed=0):
     up, down = np.split(
         np.array([np.hstack([x.ravel() for x in image]) for image in images[1:]]), 2
     )
-    volume = np.linalg.slogdet((up - down) / 2e-4)[1] - np.log(density.units).sum()
+    axes, stretches, _ = np.linalg.svd((up - down) / 2e-4)
+    volume = np.log(stretches).sum() - np.log(density.units).sum()
+    # Low ranks are sampled with their factors, which are normal given all that is reported.
+    if (hidden := axes[:, len(stretches) :]).size:
+        bends = (gradient - density.program().over(position + hidden.T)[1]) @ hidden
+        value += gradient @ hidden @ np.linalg.solve(bends, gradient @ hidden) / 2
+        value -= np.linalg.slogdet(bends / (2 * np.pi))[1] / 2
 
     logp = generative.compile_logp(mode=pytensor.compile.Mode("py", None))
     point = {generative.rvs_to_values[rv].name: x for rv, x in zip(sampled, images[0], strict=True)}

@@ -201,6 +201,6 @@ def test_a_simulation_study_keeps_the_zeros(family, truth):
         progressbar=False,
         random_seed=0,
     )
-    found = study.summary().loc[true.index]
+    found = study.summary().set_index("quantity").loc[true.index]
     assert len(found) > 5
     assert found["coverage"].mean() > 0.7

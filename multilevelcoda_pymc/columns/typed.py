@@ -12,6 +12,7 @@ from multilevelcoda_pymc.formula.syntax import quoted
 
 _NUMBERS_IN_A_FACTOR = 10  # Text with more distinct numbers is a numeric column gone wrong.
 _NUMBERS_IN_A_SCALE = 5
+_MANY_COLUMNS = 50
 _STRAY = 0.05  # of the rows
 
 
@@ -23,7 +24,8 @@ def typed_frame(
         name: _typed(frame, name, name in factors) for name in dict.fromkeys(variables)
     }
     typed |= {name: labelled(column(frame, name)) for name in ids if name not in typed}
-    return pd.DataFrame(typed, index=frame.index, copy=False)
+    # pandas warns whenever a column is added to a frame of very many separate arrays.
+    return pd.DataFrame(typed, index=frame.index, copy=len(typed) > _MANY_COLUMNS)
 
 
 def columns_of(frame: pd.DataFrame) -> dict[str, Column]:

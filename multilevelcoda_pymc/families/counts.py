@@ -92,7 +92,7 @@ _BINOMIAL = Family(
 _BETA_BINOMIAL = replace(
     _BINOMIAL,
     name="beta_binomial",
-    distribution=lambda p: pm.BetaBinomial.dist(p.trials, *_beta_shapes(p)),
+    distribution=lambda p: pm.BetaBinomial.dist(*_beta_shapes(p), n=p.trials),
     links=PROBABILITY_LINKS,
     parameters=(shape_parameter("kappa", 10),),
     log_density=_beta_binomial,

@@ -254,20 +254,26 @@ def _custom(
     axes = ",".join(
         f"({','.join(f'a{k}_{j}' for j in range(x.ndim))})" for k, x in enumerate(inputs)
     )
-    options = {"logp": log_density, "class_name": family.name.title().replace("_", "")}
+    name = family.name.title().replace("_", "")
     if generator and not _is_shaped(encoded):
         signature = f"{axes}->({'part' * (y.ndim - 1)})"
         return pm.CustomDist.dist(
-            *inputs, dist=lambda *x: generator(given(x[:-1])), signature=signature, **options
+            *inputs,
+            dist=lambda *x: generator(given(x[:-1])),
+            signature=signature,
+            logp=log_density,
+            class_name=name,
         )
 
     def random(*arrays: np.ndarray, rng: np.random.Generator, size: object) -> np.ndarray:
-        return family.draw(rng, given(arrays, np.arange(len(y))))[:, 0].T.reshape(y.shape)
+        return family.draw(rng, given(arrays[:-1], np.arange(len(y))))[:, 0].T.reshape(y.shape)
 
     return pm.CustomDist.dist(
         *inputs,
+        np.zeros(y[0].size),  # only to tell PyMC how many parts there are
         random=random,
-        signature=f"{axes}->(a0_1{',part' * (y.ndim - 1)})",
+        logp=lambda *x: log_density(*x[:-1]),
+        signature=f"{axes},(part)->(a0_1{',part' * (y.ndim - 1)})",
         dtype=str(y.dtype),
-        **options,
+        class_name=name,
     )

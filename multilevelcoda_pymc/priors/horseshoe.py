@@ -37,8 +37,8 @@ class Shrunk(Alike):
 
     def multiplier(self, batch: Batch, values: Values) -> Numbers:
         overall, slab, local = (values[name] for name in self.scales)
-        wide = overall * local
-        return wide / namespace(wide).sqrt(1 + wide**2 / slab)
+        wide = overall[..., 0, None] * local
+        return wide / namespace(wide).sqrt(1 + wide**2 / slab[..., 0, None])
 
 
 def horseshoe_unknowns(

@@ -96,7 +96,7 @@ class LowRank(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     def noise(self, values: Values) -> PartNoise:
         scale, _, ratios, loadings = (values[name] for name in self._names)
         size = len(self.parts)
-        own = scale * namespace(ratios).exp(ratios - ratios.sum(-1)[..., None] / size)
+        own = scale[..., 0, None] * namespace(ratios).exp(ratios - ratios.sum(-1)[..., None] / size)
         return PartNoise(own, loadings.reshape((*loadings.shape[:-1], self.rank, size)).mT)
 
     def values(self, read: Callable[[str, Sequence[str]], Numbers]) -> Values:
