@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import stats
 
 import multilevelcoda_pymc as mc
+from benchmarks.cases import SPECIES_FAMILIES
 from multilevelcoda_pymc.backends.protocol import Settings
 from multilevelcoda_pymc.fitting.sampling import sample_posterior
 from multilevelcoda_pymc.fitting.summary import parameter_draws
@@ -31,6 +32,9 @@ INTERCEPT = "y ~ x + (1|ID)"
 LINKED = "y ~ x + (1|p|ID); z ~ x + (1|p|ID)"
 SERIES = {"ar": mc.Prior("Uniform", lower=-0.8, upper=0.9)}
 SMALL = {"sd": mc.Prior("HalfNormal", sigma=0.5)}
+SHAPE = mc.Prior("LogNormal", mu=1, sigma=0.5)
+PRECISION = mc.Prior("LogNormal", mu=3.5, sigma=0.4)
+WIDE = mc.Prior("Normal", mu=0, sigma=2)
 # Formula, family, priors, and the cluster sizes to draw from.
 PATHS = {
     "Random intercept": (INTERCEPT, "gaussian", GAUSSIAN, [2, 8]),
@@ -61,6 +65,17 @@ PATHS = {
         [1, 4, 8],
     ),
     "SGB": ("ilr ~ x + (1|ID)", "sgb", BASE | SPREADS, [1, 4, 8]),
+    **{
+        family: (INTERCEPT, family, BASE | own, [1, 4, 8])
+        for family, own in {
+            "hurdle_gamma": {"alpha": SHAPE},
+            "hurdle_beta": {"kappa": PRECISION} | SMALL,
+            "ordered_beta": {"kappa": PRECISION, "threshold": WIDE} | SMALL,
+            "hurdle_poisson": SMALL,
+            "hurdle_negativebinomial": {"alpha": SHAPE} | SMALL,
+        }.items()
+    },
+    "beta_binomial": ("p(y, 12) ~ x + (1|ID)", "beta_binomial", BASE | {"kappa": SHAPE}, [1, 4, 8]),
     "Residual series": (f"{INTERCEPT} + ar(Time)", "gaussian", GAUSSIAN | SERIES, [1, 4, 8]),
     "Residual series, crossed groups": (
         f"{INTERCEPT} + (1|Time) + ar(Time)",
@@ -91,6 +106,14 @@ COHORTS = {
     "Weibull, entry, strata and tv": (f"{ENTERING} ~ tv(x) + strata(sex)", "weibull"),
     "Competing causes": ("censored(t, event=e, censor=0) ~ x", "cox"),
 }
+
+# Default priors follow the data, so these too keep the first fit's and are given new rows.
+COMMUNITY = "ilr ~ x + (1|ID)"
+TABLES = {
+    f"{family}, rank {rank}": (COMMUNITY, family, rank)
+    for rank in ("full", 1)
+    for family in SPECIES_FAMILIES
+} | {"gaussian, rank 1": (COMMUNITY, "gaussian", 1), "Horseshoe": ("y ~ ilr", "gaussian", None)}
 
 
 def fitted(name, frame, seed, cores=None):
@@ -138,7 +161,8 @@ def calibrate(name, count):
         "covariates": {"x": stats.norm()},
     }
     frame = mc.simulate(**design, clusters=25, days=PATHS[name][3], random_seed=0).data
-    frame["y"] = frame["z"] = np.arange(len(frame)) % 2
+    frame["y"] = frame["z"] = np.arange(len(frame)) % 2 / (2 if name.endswith("_beta") else 1)
+    frame["y"] *= 1 + np.arange(len(frame)) % 3 / 4 * name.endswith(("_beta", "_gamma"))
     prior = mc.prior_predictive(fitted(name, frame, 0), count, random_seed=1)
     truths = scalars(prior["prior"].to_dataset())
     drawn = prior["prior_predictive"].to_dataset()
@@ -177,7 +201,7 @@ def of_simulated(name, seed, cores):
     return ranked(m, m.draws.sel(parameter=list(truth)).to_numpy()[0], list(truth.values()), seed)
 
 
-def of_cohort(model, truth, seed, cores):
+def of_model(model, truth, seed, cores):
     m = sample_posterior(model, Settings(400, None, 1, seed), cores)
     return ranked(m, m.draws.to_numpy()[0], truth, seed)
 
@@ -213,7 +237,34 @@ def calibrate_cohort(name, count):
             rows = first.model.rows.assign(t=np.minimum(own.min(0), end), e=1.0 * cause)
             yield Model(first.spec, rows), truth, k
 
-    summarise(name, of_cohort, tasks(), count)
+    summarise(name, of_model, tasks(), count)
+
+
+def calibrate_table(name, count):
+    formula, family, rank = TABLES[name]
+    rng = np.random.default_rng(0)
+    parts = [f"sp{k}" for k in range(60 if rank is None else 4 if rank == "full" else 8)]
+    frame = pd.DataFrame(1 + rng.poisson(rng.gamma(2, 2, (40, len(parts)))), columns=parts)
+    frame = frame.assign(x=rng.normal(size=40), y=rng.normal(size=40), ID=np.arange(40) % 8)
+    comp = mc.complr(frame, parts, total=1)
+    priors = {"Intercept": NORMAL, "common": mc.Prior("Normal", mu=0, sigma=0.5)} | SMALL
+    if rank is None:
+        priors = {"ilr": mc.Prior("Horseshoe"), "sigma": GAUSSIAN["sigma"]}
+    priors |= {"kappa": PRECISION} if "dirichlet" in family else {}
+    if family in ("gaussian", "logistic_normal_multinomial") and rank:
+        priors["sigma"] = SMALL["sd"]
+    with warnings.catch_warnings(action="ignore"):
+        first = mc.fit(formula, comp, family, None, priors, 10, 1, 0, False, rank=rank)
+    prior = mc.prior_predictive(first, 2 * count, random_seed=1)
+    truths = parameter_draws(prior["prior"].to_dataset()).to_numpy()[0]
+    outcomes = np.atleast_3d(prior["prior_predictive"]["y"].to_numpy()[0]).astype(float)
+    is_fitted = (outcomes != 0).any(1).all(1)  # A part that never occurs is refused.
+    columns = parts if rank else ["y"]
+    tasks = (
+        (Model(first.spec, first.model.rows.assign(**pd.DataFrame(y, columns=columns))), truth, k)
+        for k, y, truth in zip(range(count), outcomes[is_fitted], truths[is_fitted], strict=False)
+    )
+    summarise(name, of_model, tasks, count)
 
 
 def summarise(name, work, tasks, count):
@@ -232,10 +283,12 @@ if __name__ == "__main__":
         "| Path | Quantities | Uniformity p (Bonferroni) | 95% coverage | Fits with divergences "
         "|\n|---|---|---|---|---|"
     )
-    for path in sys.argv[2:] or [*PATHS, *SIMULATED, *COHORTS]:
+    for path in sys.argv[2:] or [*PATHS, *SIMULATED, *COHORTS, *TABLES]:
         count = int(sys.argv[1]) if sys.argv[1:] else 300
         if path in PATHS:
             calibrate(path, count)
+        elif path in TABLES:
+            calibrate_table(path, count)
         elif path in COHORTS:
             calibrate_cohort(path, count)
         else:

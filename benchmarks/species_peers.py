@@ -1,4 +1,4 @@
-"""Tables of many parts in non-centred PyMC, on nutpie: our models as a careful user would write them."""
+"""Our models of many parts as a careful user would write them: non-centred PyMC, on nutpie."""
 
 import numpy as np
 import nutpie

@@ -112,3 +112,11 @@ def test_graphs_give_pytensors_values(density):
 def test_a_missing_derivative_is_never_taken_for_zero():
     with pytest.raises(UnavailableError, match="derivative"):
         Program.with_gradient(lambda x: np.tan(x).sum(), 3)
+
+
+def test_the_log_gamma_and_its_slope_are_scipys():
+    x = np.concatenate([10 ** np.linspace(-290, 290, 300), np.linspace(0.01, 30, 300)])
+    values = Program(lambda v: (0.0, special.gammaln(v)), len(x))(x)[1]
+    assert_allclose(values, special.gammaln(x), rtol=1e-14, atol=2e-14)
+    slopes = Program.with_gradient(lambda v: special.gammaln(v).sum(), len(x))(x)[1]
+    assert_allclose(slopes, special.psi(x), rtol=1e-14, atol=2e-14)

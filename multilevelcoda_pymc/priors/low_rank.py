@@ -20,6 +20,7 @@ from multilevelcoda_pymc.priors.unknowns import Alike, Spreads, Unknown, Values
 PART_SD = "part_sd"
 RESIDUAL = "residual"
 _VARIABLES = ("own_sd", "shared_sd", "latent_log_ratio", "latent_loading")
+_TELLING = 0.2  # what a level says of a loading, beside one whose factors are known
 _UNEVENNESS = 0.6  # the prior SD of the log of a part's own SD, around their geometric mean
 
 
@@ -85,7 +86,7 @@ class LowRank(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             Slot(own, ("own_sd", *aliases), "positive", half_t(size), size / 3),
             Slot(shared, ("shared_sd", *aliases), "positive", half_t(loading), loading / 3),
             Slot(ratios, (), "real", uneven, scale=(_UNEVENNESS**-2 + levels) ** -0.5),
-            Slot(loadings, (), "real", standard, precision=levels / size**2),
+            Slot(loadings, (), "real", standard, precision=_TELLING * levels / size**2),
         ]
         kinds = (Spreads, Spreads, Alike, Alike)
         pieces = zip(kinds, _VARIABLES, self._labels, slots, strict=True)

@@ -26,14 +26,14 @@ class Chains:
     target_accept: float
 
 
-def run_chains(program: Program, settings: Settings, options: Options) -> Chains:
-    """Sample, with smaller steps if the first try diverges."""
+def run_chains(program: Program, settings: Settings, options: Options, depth: int = 0) -> Chains:
+    """Sample with trees of this `depth` at least, and smaller steps if the first try diverges."""
 
     def attempt(target: float, may_retry: bool) -> Chains | None:
         is_first = target == 0.8 or settings.target_accept
         name = "Sampling" if is_first else "Sampling again with smaller steps"
         options.progress.stage(name, settings.chains * ((settings.tune or 0) + settings.draws))
-        chains = _run(program, settings, target, options, may_retry)
+        chains = _run(program, settings, target, options, may_retry, depth)
         return None if may_retry and chains and chains.statistics["diverging"].any() else chains
 
     with relying_on("nutpie"):
@@ -41,7 +41,12 @@ def run_chains(program: Program, settings: Settings, options: Options) -> Chains
 
 
 def _run(
-    program: Program, settings: Settings, target: float, options: Options, may_stop: bool
+    program: Program,
+    settings: Settings,
+    target: float,
+    options: Options,
+    may_stop: bool,
+    depth: int,
 ) -> Chains | None:
     latest: list[nutpie.ChainProgress] = []
 
@@ -56,6 +61,7 @@ def _run(
         cores=min(options.cores or available_cores(), settings.chains),
         seed=settings.seed,
         target_accept=target,
+        mindepth=depth,
         blocking=False,
         progress_bar=False,
         progress_callback=watch,

@@ -37,4 +37,11 @@ def sampled_density(model: Model, settings: Settings, options: Options) -> tuple
         density = Density(model)
         standardise(density)
         settings = replace(settings, tune=settings.tune or _TUNE)
-        return density, run_chains(density.program(), settings, options)
+        return density, run_chains(density.program(), settings, options, _least_depth(density))
+
+
+def _least_depth(density: Density) -> int:
+    """Among hundreds of quick directions, NUTS would turn back before a shared scale has moved."""
+    if density.space.horseshoes:
+        return 6
+    return 4 if density.model.design.low_ranks else 0

@@ -56,6 +56,8 @@ def elementwise(ufunc: np.ufunc, *operands: Traced) -> Traced:
         return first.filled(float(ufunc(*known)), shape)
     if (simpler := _simplified(ufunc, operands)) is not None:
         return np.broadcast_to(simpler, shape)  # type: ignore[call-overload]
+    if ufunc is special.gammaln and first.size >= _WORTH_VECTORISING:
+        return _log_gamma(first)
     tape = first.tape
     target = scratch(shape)
     if ufunc in (np.exp, np.log, np.log1p) and first.size >= _WORTH_VECTORISING:
@@ -70,6 +72,18 @@ def elementwise(ufunc: np.ufunc, *operands: Traced) -> Traced:
     )
     out.exponent = first if ufunc is np.exp else None
     return out
+
+
+def _log_gamma(x: Traced) -> Traced:
+    """With its derivative, several times quicker than SciPy's."""
+    target = scratch((3, *x.shape))
+    loop = kernel_loop(kernels.gamma_series)
+    x.tape.call_once(loop, [x.size], [], x.contiguous().cells, target)
+    ratios, sums, slopes = (Traced(x.tape, target, [])[k] for k in range(3))
+    fixed = x.detached()
+    logs = np.log(fixed + kernels.GAMMA_SHIFT)
+    value = (fixed - 0.5) * logs - np.log(ratios) + sums
+    return Traced(x.tape, value.cells, [(x, lambda g: Product(g, logs + slopes))])
 
 
 def _unknown_rule(*_: Traced) -> Product:

@@ -27,6 +27,11 @@ _ROUNDER_BITS = 0x4338 << 48
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 _LOG_SERIES = tuple(2 / k for k in range(21, 1, -2))
+GAMMA_SHIFT = 8
+_HALF_LOG_2PI = math.log(2 * math.pi) / 2
+_BERNOULLI = {14: 7 / 6, 12: -691 / 2730, 10: 5 / 66, 8: -1 / 30, 6: 1 / 42, 4: -1 / 30, 2: 1 / 6}
+_GAMMA_SERIES = tuple(b / (n * (n - 1)) for n, b in _BERNOULLI.items())
+_DIGAMMA_SERIES = tuple(b / n for n, b in _BERNOULLI.items())
 
 type _Lowering = tuple[Signature, Callable[..., ir.Value]]
 
@@ -223,4 +228,34 @@ def log_of_sum(_: int, operands: int, lengths: int, strides: int, __: int) -> in
         value = twos * _LOG2_HIGH + (ratio * (2 + series) + twos * _LOG2_LOW)
         edge = -np.inf if x == 0 else (x if x > 0 else np.nan)
         out[k] = value if (x > 0) & (x < np.inf) else edge
+    return 0
+
+
+def gamma_series(_: int, operands: int, lengths: int, strides: int, __: int) -> int:
+    """Stirling's series at y = x + 8, for contiguous x above zero. It gives rows r, s and t:
+
+    log Γ(x) = (x − ½) log y − log r + s, and ψ(x) = log y + t.
+    """
+    values = _doubles(_words(operands)[0])
+    ratios = _doubles(_words(operands)[1])
+    size = _words(lengths)[0]
+    sums = _doubles(_words(operands)[1] + 8 * size)
+    slopes = _doubles(_words(operands)[1] + 16 * size)
+    for k in range(size):
+        x = values[k]
+        inverse = 1 / (x + GAMMA_SHIFT)
+        ratio = 1.0
+        slope = 0.0
+        for step in range(GAMMA_SHIFT):
+            slope = (slope * (x + step) + ratio) * inverse
+            ratio *= (x + step) * inverse
+        series = 0.0
+        for coefficient in _GAMMA_SERIES:
+            series = series * (inverse * inverse) + coefficient
+        bend = 0.0
+        for coefficient in _DIGAMMA_SERIES:
+            bend = bend * (inverse * inverse) + coefficient
+        ratios[k] = ratio
+        sums[k] = series * inverse + (_HALF_LOG_2PI - GAMMA_SHIFT - x)
+        slopes[k] = -(0.5 + bend * inverse) * inverse - slope / ratio
     return 0
