@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.errors import check_choice
 from multilevelcoda_pymc.simplex import basis, ilr, pivot_partition
+from multilevelcoda_pymc.simplex.operations import close_logs
 from multilevelcoda_pymc.simulation.simulate import simulate
 
 _TYPICAL_DAY = {"TST": 440.0, "WAKE": 55, "MVPA": 45, "LPA": 310, "SB": 590}
@@ -25,9 +26,32 @@ def load(name: str) -> pd.DataFrame:
     "cohort" has 3,000 people (`ID`) with their usual day in `Sleep`, `SB`, `LPA` and `MVPA`, some
     of it zero. They entered at `Age`, and after `Years` had died of the `Cause` "heart" or "other",
     or were "alive". `Sex` is complete; `BMI` and `Smoking` have gaps.
+
+    "meadow" has counts of 30 species, `sp01` to `sp30`, in 7 quadrats of each of 12 fields
+    (`Field`), of which half are `Grazed`; each quadrat's soil `Moisture` in percent; and its `Hay`
+    yield. `sp03` and `sp07` raise that, and `sp05` lowers it.
     """
-    check_choice("name", name, ("sleep_wake", "cohort"))
-    return _cohort() if name == "cohort" else _sleep_wake()
+    makers = {"sleep_wake": _sleep_wake, "cohort": _cohort, "meadow": _meadow}
+    check_choice("name", name, list(makers))
+    return makers[name]()
+
+
+def _meadow() -> pd.DataFrame:
+    rng = np.random.default_rng(2027)
+    field = np.repeat(np.arange(12), 7)
+    moisture = rng.normal(30, 5, 12)[field] + rng.normal(0, 5, len(field))
+    logs = np.linspace(2.2, -2.2, 30) + np.outer(moisture - 30, rng.normal(0, 0.05, 30))
+    logs += np.outer(field % 2, rng.normal(0, 0.6, 30)) + rng.normal(0, 0.4, (12, 30))[field]
+    logs += rng.normal(0, 0.7, logs.shape)
+    counts = rng.multinomial(rng.integers(40, 140, len(field)), close_logs(logs))
+    hay = rng.normal(400 + logs[:, [2, 6, 4]] @ [25, 20, -45], 25)
+    sites = {
+        "Field": field + 1,
+        "Grazed": field % 2,
+        "Moisture": moisture.round(1),
+        "Hay": hay.round(),
+    }
+    return pd.DataFrame(sites | {f"sp{k + 1:02}": own for k, own in enumerate(counts.T)})
 
 
 def _sleep_wake() -> pd.DataFrame:

@@ -54,8 +54,4 @@ ORDERED_BETA = Family(
     log_density=_log_density,
     random=_random,
     atoms=(0.0, 1.0),
-    source=(
-        "Kubinec (2023). Ordered beta regression: a parsimonious, well-fitting model for "
-        "continuous data with lower and upper bounds. Political Analysis."
-    ),
 )

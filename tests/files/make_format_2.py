@@ -1,4 +1,4 @@
-"""Write the fits in format_2/, and what they predict. Never rewrite those of a release."""
+"""Write the fits that format_2/ lacks, and what they predict. Never rewrite a release's."""
 
 import warnings
 from pathlib import Path
@@ -25,14 +25,21 @@ MODELS = {name: FORMAT_1[name] for name in KEPT} | {
     "latent_means": ("real ~ bilr + wilr + age + (1|id)", "gaussian", {}),
     "joint": ("ilr ~ lag(ilr, day) + (1|p|id); real ~ lag(real) + wilr + (1|p|id)", "gaussian", {}),
     "shrunken": ("died ~ bs(age, df=12)", "bernoulli", {}),
+    "two_part": ("real ~ two_part(spent, u, v, by=id) + (1|id)", "gaussian", {}),
+    "horseshoe": ("real ~ ilr + (0|id)", "gaussian", {"priors": {"ilr": mc.Prior("Horseshoe")}}),
+    "low_rank": ("ilr ~ age + (1 + age|id)", "gaussian", {"rank": 1}),
+    "hurdle_dirichlet": ("ilr ~ age + (1|id)", "hurdle_dirichlet", {}),
+    "ordered_beta": ("share ~ age", "ordered_beta", {}),
 }
 
 
 def main():
     warnings.simplefilter("ignore")
     FOLDER.mkdir(exist_ok=True)
-    expected = {}
+    expected = dict(np.load(FOLDER / "expected.npz"))
     for name, (formula, family, options) in MODELS.items():
+        if (FOLDER / f"{name}.h5").exists():
+            continue
         recovery.MAX_STORED_EFFECTS = 0 if name == "on_demand" else 10**6
         center = "latent" if name == "latent_means" else "arithmetic"
         comp = mc.complr(rows(), list("abc"), "id", 100, center=center)
