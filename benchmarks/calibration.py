@@ -34,6 +34,7 @@ SERIES = {"ar": mc.Prior("Uniform", lower=-0.8, upper=0.9)}
 SMALL = {"sd": mc.Prior("HalfNormal", sigma=0.5)}
 SHAPE = mc.Prior("LogNormal", mu=1, sigma=0.5)
 PRECISION = mc.Prior("LogNormal", mu=3.5, sigma=0.4)
+OFTEN = {"psi": mc.Prior("Beta", alpha=6, beta=4)}
 WIDE = mc.Prior("Normal", mu=0, sigma=2)
 # Formula, family, priors, and the cluster sizes to draw from.
 PATHS = {
@@ -68,11 +69,11 @@ PATHS = {
     **{
         family: (INTERCEPT, family, BASE | own, [1, 4, 8])
         for family, own in {
-            "hurdle_gamma": {"alpha": SHAPE},
-            "hurdle_beta": {"kappa": PRECISION} | SMALL,
+            "hurdle_gamma": {"alpha": SHAPE} | OFTEN,
+            "hurdle_beta": OFTEN | {"kappa": PRECISION} | SMALL,
             "ordered_beta": {"kappa": PRECISION, "threshold": WIDE} | SMALL,
-            "hurdle_poisson": SMALL,
-            "hurdle_negativebinomial": {"alpha": SHAPE} | SMALL,
+            "hurdle_poisson": OFTEN | SMALL,
+            "hurdle_negativebinomial": OFTEN | {"alpha": SHAPE} | SMALL,
         }.items()
     },
     "beta_binomial": ("p(y, 12) ~ x + (1|ID)", "beta_binomial", BASE | {"kappa": SHAPE}, [1, 4, 8]),

@@ -89,8 +89,9 @@ def _plot_statistics(observed: Array, copies: Array, titles: list[str]) -> Figur
         low, middle, high = np.quantile(statistic(copies, axis=2), [0.025, 0.5, 0.975], axis=1)
         ax.vlines(seen, low, high, color=colour(0), alpha=0.5, linewidth=1)
         ax.plot(seen, middle, "o", color=colour(0), markersize=3)
-        if min(seen.min(), low.min()) > 0 and seen.max() > _WIDE_RANGE * seen.min():
+        if name != "Share of zeros" and 0 < _WIDE_RANGE * seen.min() < seen.max():
             ax.loglog()
+            ax.set_ylim(bottom=seen.min() / 4)
         ax.plot(*[[seen.min(), seen.max()]] * 2, color="0.35", linewidth=0.7, zorder=0)
         misses = np.maximum(low - seen, seen - high) / (high - low + 1e-300)
         for k in np.argsort(-misses)[: min(_MOST_NAMED, (misses > 0).sum())]:
