@@ -3,8 +3,15 @@
 The package's `__init__` says where each one is. It is imported when it is first called.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Where a plot is drawn: in a new figure, in one axes, or in one for each of its panels.
+type Place = Axes | Iterable[Axes] | None
 
 _PLACES: dict[str, str] = {}
 

@@ -1,11 +1,14 @@
 """The `multilevelcoda` command."""
 
+import csv
 import io
 import re
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from enum import StrEnum
+from itertools import permutations
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +29,7 @@ class Imputation(StrEnum):
     ZEROS = "zeros"
     ALL = "all"
     NONE = "none"
+    KEEP = "keep"
 
 
 @app.callback()
@@ -50,7 +54,7 @@ def demo() -> None:
 
 @app.command()
 def analyze(
-    file: Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, SPSS or Stata file.")],
+    file: Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, SPSS, Stata or SAS file.")],
     parts: Annotated[str, Option(help="The part columns, separated by commas.")],
     formula: Annotated[str, Option(help='Such as "Stress ~ bilr + wilr + (1|ID)".')],
     idvar: Annotated[
@@ -68,6 +72,27 @@ def analyze(
         float | None, Option(help="How long after entry to give an event's risk.")
     ] = None,
     out: Annotated[Path, Option(help="The report to write.")] = Path("report.html"),
+    export: Annotated[
+        Path | None, Option(help="Also write the main table: .docx, .xlsx, .tex or .csv.")
+    ] = None,
+    figure: Annotated[
+        Path | None, Option(help="Also write the main figure: .pdf, .png or .svg.")
+    ] = None,
+    move: Annotated[
+        str | None, Option(help="The giving and the receiving part to feature: SB,MVPA.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, Option(help='A name to show, such as "SB=Sitting". Repeat it.')
+    ] = None,
+    unit: Annotated[
+        list[str] | None, Option(help='An outcome\'s unit: "pulse=beats per minute".')
+    ] = None,
+    min_wear: Annotated[
+        float | None, Option(help="Keep only days whose parts add up to this much.")
+    ] = None,
+    min_days: Annotated[
+        int | None, Option(help="Keep only people with this many valid days.")
+    ] = None,
     total: Annotated[
         float | None, Option(help="What to close rows to, if their sums differ.")
     ] = None,
@@ -84,7 +109,7 @@ def analyze(
     subset: Annotated[str | None, Option(help='Fit only some rows: "Age >= 65".')] = None,
     impute: Annotated[
         Imputation,
-        Option(help="Fill zeros and drop rows with missing parts; fill both; or refuse either."),
+        Option(help="Fill zeros and drop rows with gaps; fill both; refuse both; keep true zeros."),
     ] = Imputation.ZEROS,
     imputations: Annotated[
         int | None, Option(help="Impute this many times, covariates too, and pool the fits.")
@@ -102,6 +127,15 @@ def analyze(
     sheet: Annotated[
         str | None, Option(help="The workbook's sheet, if several have the parts.")
     ] = None,
+    table: Annotated[
+        str | None, Option(help="The table's title, if the file stacks several.")
+    ] = None,
+    levels: Annotated[
+        list[str] | None, Option(help='Ordered categories: "health=poor,fair,good".')
+    ] = None,
+    durations: Annotated[
+        str | None, Option(help="Whether 7:30 is h:mm or mm:ss, if that is unclear.")
+    ] = None,
     decimal: Annotated[
         str | None, Option(help="The decimal mark, if the file leaves it unclear.")
     ] = None,
@@ -114,23 +148,37 @@ def analyze(
 
     from multilevelcoda_pymc.columns.selection import Selection
     from multilevelcoda_pymc.files import check_outputs, replacing
+    from multilevelcoda_pymc.io.reading import Spelling
+    from multilevelcoda_pymc.reporting.main_results import check_suffixes, write_main_results
     from multilevelcoda_pymc.reporting.preparation import Closure, prepared
 
     matplotlib.use("Agg")
-    names, ids, families = (
-        [name.strip() for name in text.split(",") if name.strip()]
-        for text in (parts, idvar, family)
-    )
+    names, ids, families = map(_listed, (parts, idvar, family))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            check_outputs(file, [out, *filter(None, [save])])
-            reading = {"sheet": sheet, "decimal": decimal, "encoding": encoding}
+            check_outputs(file, [out, *filter(None, [save, export, figure])])
+            check_suffixes(export, figure)
+            orders = {name: _listed(text) for name, text in _named("--levels", levels).items()}
+            spelling = Spelling(sheet, table, decimal, encoding, durations, orders)
+            labels = _named("--label", label)
+            units = _named("--unit", unit)
             selection = Selection.of(weights, None, strata, psu, subset)
             closure = Closure(
-                total, rescale, impute.value, detection_limit, rounded, center, imputations, seed
+                total,
+                rescale,
+                impute.value,
+                detection_limit,
+                rounded,
+                center,
+                imputations,
+                seed,
+                min_wear,
+                min_days,
             )
-            comps = prepared(file, names, ids, time, formula, families, selection, closure, reading)
+            comps = prepared(
+                file, names, ids, time, formula, families, selection, closure, spelling
+            )
             fit: Callable[..., mc.Fit] = mc.fit_imputations if imputations else mc.fit
             m = fit(
                 formula,
@@ -145,8 +193,15 @@ def analyze(
                 progressbar=sys.stderr.isatty(),
             )
             notes = [_without_rows(str(w.message)) for w in caught if w.category is mc.DataWarning]
-            with replacing(out) as page:  # Neither output changes unless both can be made.
-                mc.report(m, page, delta, exposure=exposure, time=horizon, notes=notes)
+            pair = move and _pair(move, comps[0].parts)
+            with ExitStack() as outputs:  # No output changes unless all can be made.
+                page, *extras = (
+                    x and outputs.enter_context(replacing(x)) for x in (out, export, figure)
+                )
+                assert page is not None
+                options = {"exposure": exposure, "time": horizon, "notes": notes, "units": units}
+                mc.report(m, page, delta, move=pair or None, labels=labels, **options)  # type: ignore[arg-type]
+                write_main_results(m, delta, pair or None, labels, *extras)
                 if save:
                     m.save(save)
         except mc.Error as error:
@@ -154,13 +209,36 @@ def analyze(
             raise typer.Exit(1) from None
     for warning in caught:
         typer.echo(f"Warning: {warning.message}", err=True)
-    typer.echo(f"{m}\n\nWrote {out}" + (f" and {save}" if save else ""))
+    typer.echo(f"{m}\n\nWrote {' and '.join(map(str, filter(None, [out, export, figure, save])))}")
+
+
+def _listed(text: str) -> list[str]:
+    """Names between commas. One that has a comma itself may be in double quotes."""
+    names = next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
+    return [name.strip() for name in names if name.strip()]
+
+
+def _named(option: str, given: list[str] | None) -> dict[str, str]:
+    pairs = [text.partition("=") for text in given or ()]
+    if not all(name.strip() and value.strip() for name, _, value in pairs):
+        raise mc.Error(f'Write {option} "name=text".')
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _pair(text: str, parts: tuple[str, ...]) -> tuple[str, str]:
+    for pair in permutations(parts, 2):
+        if _listed(text) in (list(pair), _listed(",".join(pair))):
+            return pair
+    raise mc.Error(f"--move takes the giving and the receiving part: {parts[0]},{parts[1]}.")
 
 
 def _as_options(message: str) -> str:
     """The library's remedies, as they are typed on the command line."""
     message = re.sub(r",? (rescale|rounded)=True", r" --\1", message)
     message = re.sub(r"\btime=(?=\d| is for)", "--horizon ", message)
+    message = re.sub(r'\b(sheet|table|decimal|encoding|durations)="([^"]*)"', r"--\1 \2", message)
+    message = message.replace('complr(zeros="keep")', "--impute keep")
+    message = re.sub(r"or use pandas.Categorical.*", 'or pass --levels "name=lowest,…".', message)
     return re.sub(r"\b(total|psu|strata|family|subset|center)=(?!~)", r"--\1 ", message)
 
 

@@ -1,10 +1,16 @@
 """Example data, simulated on demand. No real person is in them."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from multilevelcoda_pymc.data.complr import complr
+from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.errors import check_choice
+from multilevelcoda_pymc.fitting.fit import fit
+from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.simplex import basis, ilr, pivot_partition
 from multilevelcoda_pymc.simplex.operations import close_logs
 from multilevelcoda_pymc.simulation.simulate import simulate
@@ -30,10 +36,73 @@ def load(name: str) -> pd.DataFrame:
     "meadow" has counts of 30 species, `sp01` to `sp30`, in 7 quadrats of each of 12 fields
     (`Field`), of which half are `Grazed`; each quadrat's soil `Moisture` in percent; and its `Hay`
     yield. `sp03` and `sp07` raise that, and `sp05` lowers it.
+
+    "trial" has 480 children (`Child`) in 16 schools (`School`), which were randomised to an `Arm`,
+    with their usual day in `Sleep`, `SB`, `LPA` and `MVPA` at each `Wave`; and `Age` and `Sex`.
     """
-    makers = {"sleep_wake": _sleep_wake, "cohort": _cohort, "meadow": _meadow}
+    makers = {"trial": _trial, "sleep_wake": _sleep_wake, "cohort": _cohort, "meadow": _meadow}
     check_choice("name", name, list(makers))
     return makers[name]()
+
+
+def example_composition() -> Composition:
+    """The first 60 people of "sleep_wake", with their coordinates.
+
+    Returns
+    -------
+    Composition
+
+    Examples
+    --------
+    >>> mc.datasets.example_composition().parts
+    ('TST', 'WAKE', 'MVPA', 'LPA', 'SB')
+    """
+    return complr(_sleep_wake().query("ID <= 60"), list(_TYPICAL_DAY), "ID")
+
+
+def example_fit() -> Fit:
+    """ "Stress ~ bilr + wilr + Female + (1|ID)" on `example_composition`, to try analyses on.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> len(mc.datasets.example_fit().data) > 700
+    True
+    """
+    first = _fitted_once()
+    return Fit(first.model, first.idata.copy(), first.settings)
+
+
+@cache
+def _fitted_once() -> Fit:
+    formula = "Stress ~ bilr + wilr + Female + (1|ID)"
+    return fit(formula, example_composition(), random_seed=1, progressbar=False)
+
+
+def _trial() -> pd.DataFrame:
+    rng = np.random.default_rng(2027)
+    child = np.repeat(np.arange(480), 2)
+    school = child // 30
+    wave = np.arange(len(child)) % 2
+    spread = np.array([0.05, 0.1, 0.14, 0.3])
+    logs = np.log([560.0, 500, 330, 50]) + np.outer(wave, [-0.01, 0.04, -0.03, -0.08])
+    logs += np.outer(wave * (school % 2), [0, -0.03, 0.01, 0.15])
+    logs += rng.normal(0, 0.3 * spread, (16, 4))[school] + rng.normal(0, spread, (480, 4))[child]
+    logs += rng.normal(0, 0.7 * spread, logs.shape)
+    people = {
+        "School": school + 1,
+        "Child": child + 1,
+        "Arm": np.take(["control", "intervention"], school % 2),
+        "Wave": np.take(["baseline", "follow-up"], wave),
+        "Age": rng.uniform(9, 11, 480).round(1)[child],
+        "Sex": rng.choice(["boy", "girl"], 480)[child],
+    }
+    minutes = np.diff(close_logs(logs, 1440).cumsum(1).round(), prepend=0).astype(int)
+    rows = pd.DataFrame(people | dict(zip(["Sleep", "SB", "LPA", "MVPA"], minutes.T, strict=True)))
+    return rows[(wave == 0) | (rng.random(len(rows)) > 0.12)].reset_index(drop=True)
 
 
 def _meadow() -> pd.DataFrame:

@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
@@ -204,3 +205,23 @@ def test_a_simulation_study_keeps_the_zeros(family, truth):
     found = study.summary().set_index("quantity").loc[true.index]
     assert len(found) > 5
     assert found["coverage"].mean() > 0.7
+
+
+@pytest.mark.parametrize(
+    ("chances", "psi", "phrase"),
+    [
+        ([0.5, 0.5], "", None),
+        ([0.1, 0.9], "", "Add a formula psi"),
+        ([0.1, 0.9], "; psi ~ (1|id)", None),
+        ([0, 1], "; psi ~ (1|id)", "mc.per_cluster"),
+    ],
+)
+def test_absence_from_whole_clusters_is_noticed(chances, psi, phrase):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.gamma(3, size=(300, 3)), columns=names(3)).assign(
+        id=np.arange(300) // 10
+    )
+    data["sp2"] *= rng.random(300) < np.take(chances, data["id"] % 2)
+    m = unsampled(f"ilr ~ (1|id){psi}", kept(data), family="hurdle_dirichlet")
+    found = [text for text in m.problems() if "occurs" in text]
+    assert [phrase in text for text in found] == [True] * bool(phrase)

@@ -129,3 +129,20 @@ def test_r2_counts_the_predictors_of_both_formulas(family):
     assert_allclose(found.loc[["food", "noise", "wet"], "individual"], expected, atol=0.03)
     assert found["individual"].sum() == pytest.approx(mc.r2(m).values[0].mean())
     assert found.loc["noise", "sd"] < found.loc["wet", "sd"] < 0.03
+
+
+def test_r2_allows_for_overdispersion_and_any_origin():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"year": rng.integers(2015, 2021, 300), "z": rng.normal(size=300)})
+    chance = special.expit(0.2 * (data["year"] - 2018))
+    data["hits"] = rng.binomial(1000, rng.beta(3 * chance, 3 * (1 - chance)))
+    m = short_fit("p(hits, 1000) ~ year", data, "beta_binomial", draws=100)
+    assert mc.r2(m).values.mean() == pytest.approx(chance.corr(data["hits"]) ** 2, abs=0.03)
+
+    data["y"] = rng.gamma(4, chance) * (rng.random(300) < special.expit(data["z"]))
+    for weights in (None, "n"):  # Their mean of a constant is not always exact.
+        own = data.assign(n=1 + data.index % 3)
+        m = short_fit(
+            "y ~ year; psi ~ z", own, "hurdle_gamma", draws=100, frequency_weights=weights
+        )
+        assert mc.partition_r2(m, progressbar=False).summary()["sd"].max() < 0.05

@@ -1,6 +1,6 @@
 """`proportional_hazards`: whether hazard ratios hold over time, by a score test."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,11 +10,12 @@ import pandas as pd
 from scipy import stats
 
 from multilevelcoda_pymc.arrays import Array, first_rows, group_sums
-from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.attached import Place, attached
 from multilevelcoda_pymc.columns.risk_sets import PartialLikelihood
 from multilevelcoda_pymc.errors import Error, check_probability
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.fitting.survey.adjustment import design_variance
+from multilevelcoda_pymc.labels import GivenLabels
 from multilevelcoda_pymc.model.surveys import stratum_labels, unit_codes
 from multilevelcoda_pymc.prediction.checks import thinned
 from multilevelcoda_pymc.prediction.context import evaluator_for
@@ -39,9 +40,14 @@ class ProportionalHazards(Estimates):
     periods: pd.DataFrame = field(default_factory=pd.DataFrame)
     scale_name: str = ""
 
-    def plot(self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None) -> "Figure":
+    def plot(
+        self, ci_prob: float = 0.95, labels: GivenLabels = None, *, ax: Place = None
+    ) -> "Figure":
         """Each coefficient in periods with equally many events, and its slope on log time."""
-        return attached("ProportionalHazards.plot")(self, ci_prob, labels)
+        return attached("ProportionalHazards.plot")(self, ci_prob, labels, ax)
+
+    def _compared(self, is_ratio: bool) -> tuple[str, Array]:
+        raise Error("These slopes were estimated one by one, so they have no contrasts. Fit tv(x).")
 
     def _caption(self) -> str:
         return f"{self.quantity} (estimates and 95% intervals)"

@@ -10,7 +10,7 @@ from scipy import special
 from scipy.stats import kstwobign
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
-from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.attached import Place, attached
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.families.sgb import completed
 from multilevelcoda_pymc.fitting.fitted import Fit
@@ -37,13 +37,18 @@ class GoodnessOfFit(Estimates):
     finite_variances: float = 1.0  # the probability that every a·p is above 2
 
     def plot(
-        self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None, *, kind: str = "pp"
+        self,
+        ci_prob: float = 0.95,
+        labels: Mapping[str, str] | None = None,
+        *,
+        kind: str = "pp",
+        ax: Place = None,
     ) -> "Figure":
         """A P–P plot per part, drawn as its departure from the diagonal.
 
         `kind="qq"` and "histogram" show each part's z against its Beta distribution.
         """
-        return attached("GoodnessOfFit.plot")(self, ci_prob, labels, kind)
+        return attached("GoodnessOfFit.plot")(self, ci_prob, labels, kind, ax)
 
     def _caption(self) -> str:
         return (

@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 from msgspec.structs import replace
 
 from multilevelcoda_pymc.data.complr import with_coordinates
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import column_names, numbers
+from multilevelcoda_pymc.data.frames import column_names, numbers, with_columns
 from multilevelcoda_pymc.data.parts import read_parts, refuse_empty_rows
 from multilevelcoda_pymc.errors import DataError, Error, check_choice
 from multilevelcoda_pymc.simplex.operations import checked_total
@@ -31,7 +30,7 @@ def amalgamate(
             if owners.setdefault(part, name) != name:
                 raise Error(f"{part!r} is in both {owners[part]!r} and {name!r}. Keep it in one.")
         sums[name] = np.sum([numbers(comp.data, part) for part in members], axis=0)
-    frame = pd.concat([comp.data, pd.DataFrame(sums, comp.data.index)], axis=1)
+    frame = with_columns(comp.data, sums)
     parts = tuple(dict.fromkeys(owners.get(part, part) for part in recipe.parts))
     return _remade(Composition(frame, comp.coordinates), recipe, parts, recipe.total)
 

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import Frame, as_pandas, clusters, column_names
+from multilevelcoda_pymc.data.durations import in_minutes
+from multilevelcoda_pymc.data.frames import Frame, as_pandas, clusters, column_names, with_columns
 from multilevelcoda_pymc.data.occasions import occasions, refuse_repeats
 from multilevelcoda_pymc.data.parts import positive_parts
 from multilevelcoda_pymc.data.totals import (
@@ -55,6 +56,7 @@ def complr(
         A pandas or Polars frame. It is not changed.
     parts
         The part columns, or a dict of named compositions, whose columns get the name as a prefix.
+        Durations such as 7:30 become minutes.
     idvar
         The cluster column, or a list of nested ones, outermost first.
     total
@@ -115,6 +117,10 @@ def complr(
     for name, columns in named.items():
         if overlap := [part for part in columns if part in idvars]:
             raise DataError(f"{listing(overlap)} is both a part and an id. Remove it from one.")
+        given_total = totals[name]
+        frame = frame.assign(
+            **in_minutes(frame, columns, given_total and checked_total(given_total))
+        )
         values = positive_parts(frame, columns, missing == "keep", zeros == "keep")
         given = partitions[name]
         signs = () if given is None else tuple(map(tuple, partition(given, columns).tolist()))
@@ -156,7 +162,7 @@ def with_coordinates(
             f"The data already have columns named {listing(taken)}, which the coordinates need. "
             "Rename or drop them; after an earlier complr, pass the original columns only."
         )
-    return pd.concat([frame, pd.DataFrame(added, index=frame.index)], axis=1)
+    return with_columns(frame, added)
 
 
 def _named(parts: Sequence[str] | Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.attached import Place, attached
 from multilevelcoda_pymc.data import describe
 from multilevelcoda_pymc.data.coordinates import Coordinates
 from multilevelcoda_pymc.data.frames import clusters
@@ -121,13 +121,15 @@ class Composition:
         by: str | None = None,
         composition: str | None = None,
         labels: Mapping[str, str] | None = None,
+        *,
+        ax: Place = None,
     ) -> "Figure":
         """A "ternary" plot, geometric-mean "bars", "variation" heat map or "outliers" Q–Q.
 
         `parts` gives the ternary plot's corners: three parts, lists of parts to add, or a dict of
         named sums. `by` splits the first two kinds by a column.
         """
-        return attached("Composition.plot")(self, kind, parts, by, composition, labels)
+        return attached("Composition.plot")(self, kind, parts, by, composition, labels, ax)
 
     def __repr__(self) -> str:
         idvars = self.coordinates[0].idvars

@@ -1,6 +1,6 @@
 """Reading columns of a user's frame: numbers, labels and cluster codes."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, time
 from decimal import Decimal
 
@@ -186,3 +186,10 @@ def stacked_frames(first: pd.DataFrame, second: pd.DataFrame, ids: Sequence[str]
     whole = pd.concat([first, second], ignore_index=True)
     mixed = [name for name, values in whole.items() if values.dtype not in ("float64", "category")]
     return whole.assign(**{name: labelled(whole[name]) for name in mixed})
+
+
+def with_columns(frame: pd.DataFrame, added: Mapping[str, Array]) -> pd.DataFrame:
+    """With new columns, however many, and its own attributes."""
+    whole = pd.concat([frame, pd.DataFrame(added, frame.index)], axis=1)
+    whole.attrs = frame.attrs
+    return whole

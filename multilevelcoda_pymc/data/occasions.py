@@ -26,7 +26,7 @@ def occasions(frame: pd.DataFrame, time: str, whole: bool = False) -> Array:
         values = values.astype(values.cat.categories.dtype)
     if isinstance(values.dtype, pd.PeriodDtype):
         return values.astype("int64").to_numpy(float)
-    if values.dtype.kind in "iuf" and not values.between(19000101, 21001231).all():  # Not 20240131.
+    if is_numbered(values):
         counts = values.to_numpy(dtype=float)
         remedy = "Give a day or wave number, or a date."
         refuse_rows(frame, np.isinf(counts), f"{time!r} is infinite", remedy)
@@ -36,12 +36,17 @@ def occasions(frame: pd.DataFrame, time: str, whole: bool = False) -> Array:
     if values.dtype.kind == "m":
         days = pd.TimedeltaIndex(values).to_numpy() / _DAY
     else:
-        dates = values if values.dtype.kind == "M" else _parsed(frame, time, values)
+        dates = values if values.dtype.kind == "M" else parsed_dates(frame, time, values)
         days = (pd.DatetimeIndex(dates).tz_localize(None).to_numpy() - np.datetime64(0, "D")) / _DAY
     return np.floor(days) if whole else days
 
 
-def _parsed(frame: pd.DataFrame, time: str, values: pd.Series) -> pd.Series:
+def is_numbered(values: pd.Series) -> bool:
+    """Whether times are plain numbers, and no dates such as 20240131."""
+    return values.dtype.kind in "iuf" and not values.between(19000101, 21001231).all()
+
+
+def parsed_dates(frame: pd.DataFrame, time: str, values: pd.Series) -> pd.Series:
     """Dates in the one order of day, month and year that suits them all, with any local time."""
     pieces = values.map(label).astype(str).str.extract(_DATE_AND_CLOCK)
     texts = pieces["date"].str.replace(r"[-./, ]+", " ", regex=True)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.data.durations import in_minutes
 from multilevelcoda_pymc.data.frames import numbers, refuse_rows
 from multilevelcoda_pymc.errors import DataError, listing, row_listing
 from multilevelcoda_pymc.simplex.partitions import MAX_PARTS
@@ -20,7 +21,8 @@ def read_parts(frame: pd.DataFrame, parts: Sequence[str]) -> Array:
             f"A composition needs 2 to {MAX_PARTS} parts, but got {len(parts)}: {listing(parts)}. "
             "Pass a list of the part columns."
         )
-    values = np.array([numbers(frame, part) for part in parts])
+    minutes = in_minutes(frame, parts)
+    values = np.array([minutes[x] if x in minutes else numbers(frame, x) for x in parts])
     for part, amounts in zip(parts, values, strict=True):
         remedy = "Correct them, or set them to NaN if the value means 'unknown'."
         refuse_rows(frame, amounts < 0, f"Part {part!r} is negative", remedy)

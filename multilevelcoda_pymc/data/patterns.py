@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import first_rows
-from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.attached import Place, attached
 from multilevelcoda_pymc.data.frames import Frame, as_pandas, column_names, combinations
 from multilevelcoda_pymc.data.parts import read_parts
 
@@ -27,9 +27,9 @@ class ZeroPatterns:
         """A line per pattern, commonest first: each part's state, then `rows` and `percent`."""
         return self._table.copy()
 
-    def plot(self, labels: Mapping[str, str] | None = None) -> "Figure":
+    def plot(self, labels: Mapping[str, str] | None = None, *, ax: Place = None) -> "Figure":
         """The commonest patterns beside their counts."""
-        return attached("ZeroPatterns.plot")(self, labels)
+        return attached("ZeroPatterns.plot")(self, labels, ax)
 
     def __repr__(self) -> str:
         return self._table.to_string(index=False, max_rows=40, float_format="{:.1f}".format)

@@ -3,24 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.attached import Place, attached
 from multilevelcoda_pymc.columns.inverses import Inverse
 from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.effects.contrasts import link_name, ratio_scale
 from multilevelcoda_pymc.effects.outcomes import labelled, stacked
 from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_choice, warn
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.labels import GivenLabels
 from multilevelcoda_pymc.prediction.components import Regrouping, shared, summed
 from multilevelcoda_pymc.prediction.counterfactual import average
-from multilevelcoda_pymc.prediction.differences import Comparable
-from multilevelcoda_pymc.prediction.estimates import check_size, crossed
+from multilevelcoda_pymc.prediction.estimates import Estimates, check_size, crossed
 from multilevelcoda_pymc.prediction.grids import (
     At,
     Level,
@@ -51,7 +51,7 @@ _FEW_VALUES = 5
 
 
 @dataclass(eq=False, repr=False)
-class MarginalMeans(Comparable):
+class MarginalMeans(Estimates):
     """Adjusted means for each combination of the `by` variables."""
 
     component_name: str = "outcome"
@@ -68,9 +68,22 @@ class MarginalMeans(Comparable):
         subject = self.quantity[0].lower() + self.quantity[1:]
         return self._regrouped(shared(self.components, parts), f"Share of the {subject}")
 
-    def plot(self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None) -> "Figure":
+    def taken(self, rows: Array) -> Self:
+        kept = super().taken(rows)
+        if not self.components:
+            return kept
+        components = tuple(kept.keys[self.component_name].unique())
+        return (
+            kept
+            if components == self.components
+            else replace(kept, components=components, original=None)
+        )
+
+    def plot(
+        self, ci_prob: float = 0.95, labels: GivenLabels = None, *, ax: Place = None
+    ) -> "Figure":
         """The means against the first `by` variable, with a panel per part."""
-        return attached("MarginalMeans.plot")(self, ci_prob, labels)
+        return attached("MarginalMeans.plot")(self, ci_prob, labels, ax)
 
     def _regrouped(self, regrouping: Regrouping, quantity: str) -> "MarginalMeans":
         labels, apply = regrouping
@@ -80,6 +93,7 @@ class MarginalMeans(Comparable):
             self,
             keys=keys,
             values=self._by_component(apply),
+            extra={name: np.full(len(keys), notes[0]) for name, notes in self.extra.items()},
             components=labels,
             quantity=quantity,
             original=None,
@@ -218,7 +232,7 @@ def marginal_means(
         _capital(quantity),
         None,
         by=names,
-        notes={"average": kind} if kind else {},
+        extra={"average": np.full(len(keys), kind)} if kind else {},
         component_name=component_name,
         components=components,
         original=partial(ratio_scale, surface, scale),

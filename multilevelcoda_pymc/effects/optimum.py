@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
-from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.attached import Place, attached
 from multilevelcoda_pymc.effects.movable import movable
 from multilevelcoda_pymc.effects.moves import ResponseAt
 from multilevelcoda_pymc.effects.search import search
@@ -44,10 +44,14 @@ class Optimum(Estimates):
     improvement: Callable[[Array], Array]  # (count, parts) amounts to (count, draws) gains
 
     def plot(  # type: ignore[override]
-        self, parts: Sequence[str] | None = None, labels: Mapping[str, str] | None = None
+        self,
+        parts: Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        *,
+        ax: Place = None,
     ) -> "Figure":
         """The expected gain over three parts, with the others held at the optimum."""
-        return attached("Optimum.plot")(self, parts, labels)
+        return attached("Optimum.plot")(self, parts, labels, ax)
 
     def _caption(self) -> str:
         gain = self.gain.summary().iloc[0]

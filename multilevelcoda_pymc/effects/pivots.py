@@ -1,6 +1,6 @@
 """`pivot_coord`: the coefficient of each part against all the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.attached import Place
 from multilevelcoda_pymc.effects.contrasts import comparison
 from multilevelcoda_pymc.effects.movable import movable, part_positions
 from multilevelcoda_pymc.effects.moves import effects
@@ -15,6 +16,7 @@ from multilevelcoda_pymc.effects.outcomes import for_each_outcome
 from multilevelcoda_pymc.effects.question import Question
 from multilevelcoda_pymc.errors import Error, check_count
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.labels import GivenLabels
 from multilevelcoda_pymc.prediction.estimates import Estimates, crossed
 from multilevelcoda_pymc.prediction.grids import At, used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
@@ -34,12 +36,17 @@ class Pivots(Estimates):
     def ranked(self, count: int | None = None) -> Estimates:
         """The `count` strongest parts, or all, in order and with a column `rank`.
 
-        A part's strength is its largest distance from no effect, in posterior SDs.
+        A part's strength is its largest distance from no effect, in posterior SDs. Intercepts are
+        left out.
         """
+        if (
+            "term" in self.keys
+            and len(terms := set(self.keys["term"])) > 1
+            and "Intercept" in terms
+        ):
+            return self.select(term=list(terms - {"Intercept"})).ranked(count)
         effects = np.log(self.values) if self.null else self.values
         sizes = pd.Series(np.abs(effects.mean(1)) / (effects.std(1) + 1e-300))
-        if "term" in self.keys and self.keys["term"].nunique() > 1:
-            sizes *= self.keys["term"] != "Intercept"
         strongest = sizes.groupby(self.keys["part"], sort=False).max()
         ranks = self.keys["part"].map(strongest.rank(method="first", ascending=False))
         check_count("count", len(strongest) if count is None else count)
@@ -63,9 +70,11 @@ class Pivots(Estimates):
             return self.ranked(_MOST_SHOWN)
         return Estimates(self.keys, self.values, self.chains, self.quantity, self.null)
 
-    def plot(self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None) -> "Figure":
+    def plot(
+        self, ci_prob: float = 0.95, labels: GivenLabels = None, *, ax: Place = None
+    ) -> "Figure":
         """A forest plot. `labels` renames parts, levels or the outcome."""
-        return self.readable().plot(ci_prob, labels)
+        return self.readable().plot(ci_prob, labels, ax=ax)
 
     def __repr__(self) -> str:
         return repr(self.readable())

@@ -1,7 +1,7 @@
 """`substitution` and `reallocate`: what happens to the outcome when time moves between parts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import permutations
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.attached import Place, attached
 from multilevelcoda_pymc.effects.contrasts import comparison
 from multilevelcoda_pymc.effects.movable import Reference, movable, part_positions
 from multilevelcoda_pymc.effects.moves import Steps, effects
@@ -19,9 +19,11 @@ from multilevelcoda_pymc.effects.outcomes import for_each_outcome
 from multilevelcoda_pymc.effects.question import Question
 from multilevelcoda_pymc.errors import Error, check_choice, listing
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.io.rounding import captioned
+from multilevelcoda_pymc.labels import GivenLabels
 from multilevelcoda_pymc.prediction.estimates import Estimates, check_size, crossed
 from multilevelcoda_pymc.prediction.grids import At
-from multilevelcoda_pymc.prediction.interval_text import substitution_table
+from multilevelcoda_pymc.prediction.interval_text import notes_for, substitution_table
 from multilevelcoda_pymc.prediction.risks import checked_times
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
 from multilevelcoda_pymc.simplex.operations import checked_finite
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 
 MAX_DELTAS = 10_000
 REMAINING = "remaining"
+MOVE = ("from_part", "to_part", "delta")
+UNITS = {1440.0: "minutes", 24.0: "hours", 100.0: "percentage points", 1.0: "share of the total"}
 
 
 @dataclass(eq=False, repr=False)
@@ -67,33 +71,67 @@ class Substitution(Estimates):
                 "Pass table(delta=…) one of the deltas computed: "
                 f"{listing(pd.unique(deltas).tolist())}."
             )
-        chosen = replace(
-            self,
-            keys=self.keys[rows],
-            values=self.values if rows.all() else self.values[rows],
-            extra={k: v[rows] for k, v in self.extra.items()},
-        )
-        blocks = [key for key in self.keys if key not in ("from_part", "to_part", "delta")]
+        summary = self.taken(np.flatnonzero(rows)).summary(ci_prob)
+        blocks = [key for key in self.keys if key not in MOVE]
         order = (*self.parts, REMAINING)
-        summary = chosen.summary(ci_prob)
-        table = substitution_table(summary, blocks, order, self.null or 0.0, digits, labels or {})
-        return table.rename_axis(index={name: f"{name} (pooled reference)" for name in self.pooled})
+        table = substitution_table(summary, blocks, order, self.null or 0.0, digits)
+        table = table.rename_axis(index={x: f"{x} (pooled reference)" for x in self.pooled})
+        title = (
+            f"{self.quantity} when {self.amount(summary['delta'][0])} move from the column's part "
+            "to the row's"
+        )
+        return captioned(table, title, notes_for(table, ci_prob, [self.null]), labels)
+
+    @property
+    def unit(self) -> str:
+        """That of the deltas."""
+        return UNITS.get(self.total, f"units of {self.total:g}")
+
+    def amount(self, delta: float) -> str:
+        """Such as '10 minutes'."""
+        return f"{100 * delta:g} percentage points" if self.total == 1 else f"{delta:g} {self.unit}"
+
+    def contrasts(
+        self, variable: str | None = None, reference: object = None, contrast: str | None = None
+    ) -> Estimates:
+        """As `Estimates.contrasts`. Unless it is along the moves, the result is again of moves."""
+        found = super().contrasts(variable, reference, contrast)
+        if not set(MOVE) <= set(found.keys):
+            return found
+        pooled = tuple(name for name in self.pooled if name in found.keys)
+        return Substitution(**vars(found), parts=self.parts, total=self.total, pooled=pooled)
 
     def plot(  # type: ignore[override]
         self,
         to: str | None = None,
         *,
+        from_: str | None = None,
         level: str | None = None,
+        kind: str | None = None,
+        delta: float | None = None,
         ci_prob: float = 0.95,
-        labels: Mapping[str, str] | None = None,
+        labels: GivenLabels = None,
         unit: str | None = None,
+        ax: Place = None,
     ) -> "Figure":
-        """Effects against delta with ribbons, levels side by side; a row per receiving part.
+        """The effects of the moves.
 
-        `to` picks one receiving part, `labels` renames parts, levels or the outcome, and `unit`
-        names the deltas' unit (minutes for a total of 1440, hours for 24).
+        Parameters
+        ----------
+        to, from_, level, delta
+            Show only this receiving part, giving part, level or amount.
+        kind
+            "curves" has a panel per pair and level, with the effect against the amount. "heatmap"
+            has every pair at one amount, by default the largest. "forest" has an interval per
+            pair. By default it is curves if 24 panels hold them, and a forest for one amount.
+        ci_prob, labels, ax
+            As in `Estimates.plot`.
+        unit
+            That of the deltas. By default minutes for a total of 1440, and hours for 24.
         """
-        return attached("Substitution.plot")(self, to, level, ci_prob, labels, unit)
+        given = {"to_part": to, "from_part": from_, "level": level, "delta": delta}
+        chosen = self.select(**{key: value for key, value in given.items() if value is not None})
+        return attached("Substitution.plot")(chosen, kind, ci_prob, labels, unit, ax)
 
 
 @for_each_outcome

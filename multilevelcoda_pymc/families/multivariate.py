@@ -242,7 +242,7 @@ _SGB = of_compositions(
         simulator=_sgb_simulator,
         gamma_form=sgb_parameters,
         source=(
-            "Graf (2020). Regression for compositions based on a generalization of the Dirichlet "
+            "Graf M (2020). Regression for compositions based on a generalization of the Dirichlet "
             "distribution. Statistical Methods & Applications. doi:10.1007/s10260-020-00512-y"
         ),
         derived=sgb_shapes,

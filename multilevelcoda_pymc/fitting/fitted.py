@@ -14,12 +14,13 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Seed
-from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.attached import Place, attached
 from multilevelcoda_pymc.backends.native import with_group_effects
 from multilevelcoda_pymc.backends.protocol import ATTACHED, Settings
 from multilevelcoda_pymc.columns.response import count_events, read_outcome
 from multilevelcoda_pymc.data.frames import clusters
 from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_choice, listing, warn
+from multilevelcoda_pymc.fitting.occurrence import occurrence_problems
 from multilevelcoda_pymc.fitting.pooling import (
     IMPUTED,
     UNADJUSTED,
@@ -27,15 +28,21 @@ from multilevelcoda_pymc.fitting.pooling import (
     missing_information,
     unpooled,
 )
+from multilevelcoda_pymc.fitting.ratios import ratio_kinds
 from multilevelcoda_pymc.fitting.references import reference_rows
 from multilevelcoda_pymc.fitting.structure import structural_problems
 from multilevelcoda_pymc.fitting.summary import (
+    Rope,
     convergence_problems,
     describe,
     diagnostics,
+    evidence,
     parameter_draws,
+    parameter_names,
 )
+from multilevelcoda_pymc.io.rounding import rounded
 from multilevelcoda_pymc.io.saved_fit import read_fit, write_fit
+from multilevelcoda_pymc.labels import GivenLabels
 from multilevelcoda_pymc.model.binding import Data
 from multilevelcoda_pymc.model.draws import Draws
 from multilevelcoda_pymc.model.encoded import EncodedEquation
@@ -43,6 +50,7 @@ from multilevelcoda_pymc.model.equation import Equation
 from multilevelcoda_pymc.model.generative import generative_model
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.priors.choice import PriorTable
+from multilevelcoda_pymc.terms.horseshoe import PART_BETA
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,7 +64,11 @@ class Rows(Protocol):
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame: ...
 
-    def plot(self, ci_prob: float = 0.95) -> "Figure": ...
+    def table(self, ci_prob: float = 0.95) -> pd.DataFrame: ...
+
+    def plot(
+        self, ci_prob: float = 0.95, labels: GivenLabels = None, *, ax: Place = None
+    ) -> "Figure": ...
 
     def sum_parts(self, groups: Mapping[str, Sequence[str]]) -> Self: ...
 
@@ -187,14 +199,42 @@ class Fit:
     def _sampled(self) -> xr.Dataset:
         return self.idata[UNADJUSTED if UNADJUSTED in self.idata else "posterior"].to_dataset()
 
-    def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
-        """A row per parameter: mean, SD, equal-tailed interval, R-hat and effective sizes.
+    def summary(
+        self, ci_prob: float = 0.95, rope: Rope = None, exponentiate: bool = False
+    ) -> pd.DataFrame:
+        """A row per parameter.
 
-        A pooled fit adds `fmi`, the fraction of missing information.
+        Parameters
+        ----------
+        ci_prob
+            The probability within the equal-tailed interval.
+        rope
+            A region of practical equivalence, which adds `pd` and `in_rope`.
+        exponentiate
+            Give coefficients as odds, hazard or rate ratios. The column `exponentiated` marks them.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `mean`, `sd`, `lower`, `upper`, R-hat and effective sizes. A pooled fit adds `fmi`, the
+            fraction of missing information.
+
+        Examples
+        --------
+        >>> mc.datasets.example_fit().summary().index[:3].tolist()
+        ['Intercept', 'Female', 'bilr1']
         """
         draws = self.draws
-        table = describe(draws.to_numpy().reshape(-1, draws.sizes["parameter"]).T, ci_prob)
-        summary = pd.DataFrame(table, draws.indexes["parameter"]).join(self._diagnostics)
+        names = draws.indexes["parameter"]
+        values = draws.to_numpy().reshape(-1, len(names)).T.copy()
+        is_ratio = names.isin(
+            ratio_kinds(self.design, self.coefficient_names) if exponentiate else []
+        )
+        values[is_ratio] = np.exp(values[is_ratio])
+        table = describe(values, ci_prob) | evidence(values, 1.0 * is_ratio[:, None], rope)
+        summary = pd.DataFrame(table, names).join(self._diagnostics)
+        if exponentiate:
+            summary["exponentiated"] = is_ratio
         if self.imputations > 1:
             summary["fmi"] = missing_information(
                 draws, self.imputations, summary["ess_bulk"].to_numpy()
@@ -208,6 +248,10 @@ class Fit:
         """Failed convergence checks and other reasons to doubt the fit, each with what to do."""
         design = self.design
         found = self.convergence_problems()
+        has_converged = not found
+        found += (
+            x for own in self.outcomes for x in occurrence_problems(own.encoded, has_converged)
+        )
         if self.spec.separated:
             found.append(
                 f"Separation: {listing(self.spec.separated, 5)} can predict some rows perfectly, "
@@ -241,9 +285,57 @@ class Fit:
             warn(message, ConvergenceWarning)
         return self
 
-    def plot(self, ci_prob: float = 0.95) -> "Figure":
-        """A forest plot of the parameters."""
-        return attached("Fit.plot")(self, ci_prob)
+    @property
+    def coefficient_names(self) -> list[str]:
+        """The parameters that are population-level coefficients."""
+        names = parameter_names(self.idata["posterior"].to_dataset())
+        return [*names.get("beta", ()), *names.get(PART_BETA, ())]
+
+    def table(
+        self,
+        ci_prob: float = 0.95,
+        digits: int | None = None,
+        labels: GivenLabels = None,
+        exponentiate: bool = False,
+    ) -> pd.DataFrame:
+        """The coefficients as a paper prints them, with the size of the sample.
+
+        Parameters
+        ----------
+        ci_prob, digits, labels, exponentiate
+            As in `mc.table`, which sets several fits side by side.
+
+        Returns
+        -------
+        pandas.DataFrame
+
+        Examples
+        --------
+        >>> mc.export(mc.datasets.example_fit().table(), "coefficients.docx")
+        """
+        return attached("table")(
+            {"Estimate": self}, ci_prob, digits, labels, exponentiate=exponentiate
+        )
+
+    def plot(
+        self, ci_prob: float = 0.95, labels: GivenLabels = None, *, ax: Place = None
+    ) -> "Figure":
+        """A forest plot of the parameters.
+
+        Parameters
+        ----------
+        ci_prob, labels, ax
+            The intervals' probability, new names, and axes to draw in.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> figure = mc.datasets.example_fit().plot()
+        """
+        return attached("Fit.plot")(self, ci_prob, labels, ax)
 
     def predict(
         self,
@@ -297,10 +389,7 @@ class Fit:
         return pd.DataFrame(combined, draws.indexes["parameter"])
 
     def _table(self) -> pd.DataFrame:
-        formats = {"r_hat": "{:.2f}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "fmi": "{:.2f}"}
-        return self.summary().apply(
-            lambda column: column.map(formats.get(column.name, "{:#.3g}").format)
-        )
+        return rounded(self.summary())
 
     def heading(self) -> list[str]:
         """Lines on the formula, family, data and draws, then any convergence problems."""

@@ -8,12 +8,14 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.errors import check_probability, listing
+from multilevelcoda_pymc.errors import Error, check_probability, listing
 from multilevelcoda_pymc.model.variables import AUXILIARY, SAMPLE
 from multilevelcoda_pymc.terms.horseshoe import PART_BETA
 
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
+
+type Rope = tuple[float, float] | None
 
 
 def describe(draws: Array, ci_prob: float) -> dict[str, Array]:
@@ -28,6 +30,23 @@ def describe(draws: Array, ci_prob: float) -> dict[str, Array]:
         for at, near in ((below, below + 1), (-1 - below, -2 - below))
     ]
     return {"mean": draws.mean(-1), "sd": draws.std(-1, ddof=1), "lower": ends[0], "upper": ends[1]}
+
+
+def evidence(draws: Array, null: Array | float, rope: Rope) -> dict[str, Array]:
+    """Given a region of practical equivalence: the probabilities of direction and of that."""
+    if rope is None:
+        return {}
+    try:
+        low, high = map(float, rope)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not low <= high:
+        raise Error(f"rope must be its lower and upper end, such as (-0.1, 0.1), not {rope!r}.")
+    unknown = 0 * draws[..., 0]
+    return {
+        "pd": np.maximum((draws > null).mean(-1), (draws < null).mean(-1)) + unknown,
+        "in_rope": ((low <= draws) & (draws <= high)).mean(-1) + unknown,
+    }
 
 
 def parameter_names(posterior: xr.Dataset) -> dict[str, list[str]]:

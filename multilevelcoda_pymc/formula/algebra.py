@@ -98,7 +98,7 @@ def _bars(bar: Node) -> list[Bar]:
         key = left.args[1].text
         left = left.args[0]
     effects = expand(left)
-    groupings = _products(bar.args[1])
+    groupings = _products(bar.args[1].rewritten(_without_factor))
     if effects.bars or effects.offsets or effects.series or effects.varying or effects.strata:
         raise MisplacedError(bar.start, "Put 1 or some predictors before the bar: (1 + x | ID).")
     for factor in (factor for grouping in groupings for factor in grouping):
@@ -108,6 +108,12 @@ def _bars(bar: Node) -> list[Bar]:
         Bar(effects, tuple(factor.text for factor in grouping), bar.text == "|", bar.start, key)
         for grouping in groupings
     ]
+
+
+def _without_factor(node: Node) -> Node:
+    """An id is a factor anyway."""
+    is_wrapped = node.calls("factor", "as.factor", "C") and len(node.args) == 1
+    return node.args[0] if is_wrapped else node
 
 
 def _products(node: Node) -> list[Factors]:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator
-from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.attached import Place, attached
 from multilevelcoda_pymc.data.coordinates import coordinate_words
 from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.errors import Error, check_count, nearest
@@ -61,13 +61,18 @@ class R2Partition(Estimates):
         ).summary(ci_prob)
 
     def plot(
-        self, ci_prob: float = 0.95, labels: Mapping[str, str] | None = None, *, kind: str = "bars"
+        self,
+        ci_prob: float = 0.95,
+        labels: Mapping[str, str] | None = None,
+        *,
+        kind: str = "bars",
+        ax: Place = None,
     ) -> "Figure":
         """A bar per predictor with its interval, and the unique part marked.
 
         `kind="percent"` gives them out of 100, and "venn" the `commonality` of 2 to 4 predictors.
         """
-        return attached("R2Partition.plot")(self, ci_prob, labels, kind)
+        return attached("R2Partition.plot")(self, ci_prob, labels, kind, ax)
 
 
 def partition_r2(

@@ -61,6 +61,8 @@ def chosen_method(m: Fit, method: str | None) -> str:
     if len(m.equation.predictors) == 1:
         if link == "identity" and (family.is_normal or family.models_logs) and not family.atoms:
             methods = ["residual"]
+        elif family.outcome == "trials" and family.parameters:
+            methods = []  # Overdispersion has no variance on the link scale.
         elif link in _LATENT_VARIANCE and family.outcome in ("binary", "trials", "ordinal"):
             methods = ["theoretical"] if family.outcome == "ordinal" else ["theoretical", "delta"]
         elif link == "log" and family.overdispersion:
@@ -90,7 +92,9 @@ class Variances:
             p for p in self.m.encoded.predictors if p.predictor.parameter in self._slopes
         ]
         self.x = np.vstack([own.matrices.x for own in self.predictors])
-        centred = self.x - (self.x @ share)[:, None]
+        centred = (self.x - (self.x @ share)[:, None]) * np.ptp(
+            self.x, axis=1, keepdims=True
+        ).astype(bool)
         self.root = triangular_factor(centred, weights / (weights.sum() - 1))  # var(xβ) = |root β|²
         self._z_moments = [(z * share) @ z.T for z in matrices.z]
         self._null: tuple[float, float] | None = None

@@ -181,6 +181,7 @@ def _information(m: Fit, columns: Array, draws: Draws, residual: float) -> Array
     weights = m.encoded.outcome.weights
     x = columns.copy()
     x[1:] -= np.average(x[1:], axis=1, weights=weights)[:, None]
+    x[1:][np.ptp(x[1:], axis=1) == 0] = 0  # Rounding leaves a trace of a second intercept.
     x *= np.sqrt(weights)
     information = x @ x.T
     pieces = []

@@ -31,18 +31,23 @@ def unlived_rows(
     reasons = {"only one positive part": lone}
     if lone.all():
         return reasons
-    shares = _usual_shares(values[~lone])
-    # A large part's smallest value, such as the shortest night, is no limit of detection.
-    finest = np.where(~is_given & (shares > _LARGE_PART), limits[limits > 0].min(), limits)
-    lowest = np.nanquantile(np.where(positive[~lone].any(0), values[~lone], 0), _RARE, axis=0)
-    large = np.maximum(
-        _LARGE_PART * np.median(np.nansum(values, axis=1)), _ABOVE * limits * is_given
-    )
-    never_small = lowest > np.minimum(_FAR_ABOVE * finest, large)
-    reasons["a zero in a part that is never small"] = ~lone & (values[:, never_small] == 0).any(1)
+    is_large = never_small(values[~lone], limits, is_given)
+    reasons["a zero in a part that is never small"] = ~lone & (values[:, is_large] == 0).any(1)
     taken = np.any(list(reasons.values()), axis=0)
     reasons["missing parts that were counted as others"] = ~taken & _miscounted(values, total)
     return reasons
+
+
+def never_small(values: Array, limits: Array, is_given: Array) -> Array:
+    """The parts whose zeros cannot be small amounts. `is_given` marks the user's own limits."""
+    shares = _usual_shares(values)
+    # A large part's smallest value, such as the shortest night, is no limit of detection.
+    finest = np.where(~is_given & (shares > _LARGE_PART), limits[limits > 0].min(), limits)
+    lowest = np.nanquantile(np.where((values > 0).any(0), values, 0), _RARE, axis=0)
+    large = np.maximum(
+        _LARGE_PART * np.median(np.nansum(values, axis=1)), _ABOVE * limits * is_given
+    )
+    return lowest > np.minimum(_FAR_ABOVE * finest, large)
 
 
 def refuse_true_zeros(parts: Sequence[str], values: Array, limits: Array, is_given: Array) -> None:

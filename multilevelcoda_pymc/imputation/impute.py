@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array, Seed, generator, single_threaded_blas
+from multilevelcoda_pymc.data.flow import Flow
 from multilevelcoda_pymc.data.frames import (
     Frame,
     Names,
@@ -125,8 +126,10 @@ def impute(
     left_out: dict[str, pd.Index] = {}
     # Log-ratio EM knows no clusters and no doubt. It gives chained equations their start.
     is_chained = bool(imputations or set(used) - set(roles.covariates))
+    flow = Flow.of(frame, roles.idvars)
     if names:
         frame, usable, gaps, left_out = _gaps(frame, names, detection_limit, total, rounded)
+        flow = flow.without(" or ".join(left_out).capitalize(), frame)
         helpers = (
             x[usable]
             for name in roles.covariates
@@ -170,7 +173,11 @@ def impute(
     )
     labels = _RowLabels(x for rows in left_out.values() for x in rows.tolist())
     for result in frames:
-        result.attrs |= {"imputed": counts, "left_out": labels, KEY: record.as_attribute()}
+        flow.onto(result).attrs |= {
+            "imputed": counts,
+            "left_out": labels,
+            KEY: record.as_attribute(),
+        }
     return frames if imputations else frames[0]
 
 

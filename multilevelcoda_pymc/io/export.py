@@ -1,9 +1,9 @@
-"""`export`: a table as CSV, LaTeX or Excel."""
+"""`export`: a table for Word, Excel or LaTeX, or as CSV."""
 
 import io
 import re
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
@@ -12,71 +12,73 @@ import pandas as pd
 from multilevelcoda_pymc.data.describe import Description
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.files import write_file
+from multilevelcoda_pymc.io.flat import ESTIMATE, flat_table, with_minus
 from multilevelcoda_pymc.io.latex import typeset
-
-_ESTIMATE = re.compile(r"-?[\d.]+ \[-?[\d.]+, -?[\d.]+\]\*?†?( \(\d+% feasible\))?")
+from multilevelcoda_pymc.io.rounding import NOTES, rounded
+from multilevelcoda_pymc.io.word import word_tables
+from multilevelcoda_pymc.labels import GivenLabels
 
 type _Tables = dict[str, pd.DataFrame]  # by title; a lone table has none
 
 
-def export(
-    table: pd.DataFrame | pd.Series | Description,
-    path: str | PathLike[str],
-    labels: Mapping[str, str] | None = None,
-) -> None:
-    """Write a frame, a result's summary or a composition's, to a .csv, .tex or .xlsx file.
+def export(table: object, path: str | PathLike[str], labels: GivenLabels = None) -> None:
+    """Write a table to a .docx, .xlsx, .tex or .csv file.
 
-    `labels` renames parts, levels and columns. Text stays text: it never becomes a spreadsheet
-    formula or a LaTeX command.
+    Text stays text: it never becomes a spreadsheet formula, a LaTeX command or a Word field.
+
+    Parameters
+    ----------
+    table
+        A frame, a result, a fit or `comp.summary()`; or a dict of them by their titles. A result
+        is written as its summary, or for Word as its `.table()`.
+    path
+        The file. Word and LaTeX tables are rounded, and carry their notes.
+    labels
+        New names for parts, levels and columns.
+
+    Returns
+    -------
+    None
+
+    Examples
+    --------
+    >>> mc.export(mc.substitution(mc.datasets.example_fit(), 10).table(), "moves.docx")
     """
     suffix = Path(path).suffix.lower()
-    check_choice("The file's extension", suffix, tuple(_FORMATS))
+    check_choice("The file's extension", suffix, SUFFIXES)
     protect, encode = _FORMATS[suffix]
-    if hasattr(table, "summary") and not isinstance(table, pd.DataFrame | pd.Series):
-        table = table.summary()
-    if isinstance(table, pd.Series):
-        table = table.to_frame()
-    if not isinstance(table, pd.DataFrame | Description):
-        raise Error("Pass a table, such as sub.table(delta=10), or a result with .summary().")
-    tables = table.tables() if isinstance(table, Description) else {"": table}
-    flat = {title: _flat(frame, labels or {}, protect) for title, frame in tables.items()}
+    given = table if isinstance(table, Mapping) else {"": table}
+    flat = {}
+    for name, own in given.items():
+        for title, frame in _tables(own, suffix == ".docx").items():
+            shown = rounded(frame) if suffix in (".docx", ".tex") else frame
+            flat[": ".join(filter(None, [str(name), title]))] = flat_table(shown, labels, protect)
+    if not flat:
+        raise Error("There is no table to write. Pass at least one.")
     write_file(path, encode(flat))
 
 
-def _flat(
-    frame: pd.DataFrame, labels: Mapping[str, str], protect: Callable[[str], str]
-) -> pd.DataFrame:
-    """With the index as columns, one header row, and only text, numbers and plain dates."""
-
-    def named(value: object) -> object:
-        if isinstance(value, tuple):
-            return " ".join(str(named(piece)) for piece in value if piece != "")
-        if isinstance(value, datetime) and value.tzinfo:  # Spreadsheets have no time zones.
-            return value.isoformat(sep=" ")
-        return labels.get(value, value) if isinstance(value, str) else value
-
-    def shown(value: object) -> object:
-        value = named(value)
-        is_plain = pd.api.types.is_number(value) or isinstance(value, datetime)
-        if is_plain or (pd.api.types.is_scalar(value) and pd.isna(value)):
-            return value
-        return protect(str(value))
-
-    has_index = frame.index.names != [None] or frame.index.dtype.kind != "i"
-    flat = frame.reset_index(drop=not has_index, allow_duplicates=True)
-    cells = [[shown(value) for value in row] for row in flat.astype(object).to_numpy()]
-    header = pd.Index([shown(name) for name in flat.columns], dtype=object)
-    return pd.DataFrame(cells, columns=header, dtype=object)
+def _tables(given: object, is_for_paper: bool) -> _Tables:
+    if not isinstance(given, pd.DataFrame | pd.Series):
+        with suppress(Error):  # Moves of several amounts have no one table.
+            given = given.table() if is_for_paper and hasattr(given, "table") else given
+    if not isinstance(given, pd.DataFrame | pd.Series) and hasattr(given, "summary"):
+        given = given.summary()
+    if isinstance(given, Description):
+        return given.tables()
+    if not isinstance(given, pd.DataFrame | pd.Series):
+        raise Error("Pass a table, such as sub.table(delta=10), or a result with .summary().")
+    return {"": pd.DataFrame(given) if isinstance(given, pd.Series) else given}
 
 
 def _inert(text: str) -> str:
-    if _ESTIMATE.fullmatch(text):
+    if ESTIMATE.fullmatch(text):
         return text.replace("-", "−")  # A spreadsheet reads a leading hyphen as a formula.
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _typeset(text: str) -> str:
-    return typeset(text.replace("-", "−") if _ESTIMATE.fullmatch(text) else text)
+    return typeset(with_minus(text))
 
 
 def _csv(tables: _Tables) -> bytes:
@@ -91,9 +93,11 @@ def _tex(tables: _Tables) -> bytes:
     pieces = []
     for title, frame in tables.items():
         style = frame.style.hide().format(
-            lambda x: f"{x:.4g}" if isinstance(x, float) else str(x), na_rep=""
+            lambda x: f"{x:z.4g}" if isinstance(x, float) else str(x), na_rep=""
         )
-        pieces.append((f"{typeset(title)}\n\n" if title else "") + style.to_latex(hrules=True))
+        notes = "".join(f"\n{typeset(note)}\n" for note in frame.attrs[NOTES])
+        heading = f"{typeset(title)}\n\n" if title else ""
+        pieces.append(heading + style.to_latex(hrules=True) + notes)
     return "\n".join(pieces).encode()
 
 
@@ -101,8 +105,9 @@ def _xlsx(tables: _Tables) -> bytes:
     content = io.BytesIO()
     options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
     with pd.ExcelWriter(content, "xlsxwriter", engine_kwargs={"options": options}) as book:
-        for title, frame in tables.items():
-            name = title.partition(":")[0] or "Table"
+        for k, (title, frame) in enumerate(tables.items(), 1):
+            name = re.sub(r"[^\w ]", " ", title.partition(":")[0])[:26].strip() or "Table"
+            name += f" {k}" * (name.lower() in ["history", *map(str.lower, book.sheets)])
             sheet = book.book.add_worksheet(name)
             # Even with those options, XlsxWriter would take "{=…}" for an array formula.
             sheet.add_write_handler(
@@ -117,4 +122,6 @@ _FORMATS: dict[str, tuple[Callable[[str], str], Callable[[_Tables], bytes]]] = {
     ".csv": (_inert, _csv),
     ".tex": (_typeset, _tex),
     ".xlsx": (str, _xlsx),
+    ".docx": (with_minus, word_tables),
 }
+SUFFIXES = tuple(_FORMATS)

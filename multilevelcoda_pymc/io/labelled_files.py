@@ -1,4 +1,4 @@
-"""SPSS and Stata files, whose values carry labels."""
+"""SPSS, Stata and SAS files, whose values may carry labels."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,21 +8,30 @@ import pandas as pd
 
 from multilevelcoda_pymc.data.frames import label, refuse_rows
 
+LABELLED = {".sav": "sav", ".zsav": "sav", ".dta": "dta", ".xpt": "xport", ".sas7bdat": "sas7bdat"}
+
 
 def read_labelled(path: Path, encoding: str | None) -> tuple[pd.DataFrame, dict[str, Mapping]]:
     """The values, with declared missing codes as NaN and rows numbered from 1; and their labels."""
     import pyreadstat
 
-    reader: Callable = pyreadstat.read_dta if path.suffix.lower() == ".dta" else pyreadstat.read_sav
+    reader: Callable = getattr(pyreadstat, f"read_{LABELLED[path.suffix.lower()]}")
     frame, meta = reader(str(path), encoding=encoding)
+    texts = frame.select_dtypes("str")
+    frame[texts.columns] = texts.mask(texts == "")  # These formats have no missing text.
     return frame.set_axis(range(1, len(frame) + 1)), meta.variable_value_labels
 
 
 def as_factor(values: pd.Series, labels: Mapping) -> pd.Series:
-    """A factor if every value has a label. A scale may label only its ends, and stays numeric."""
+    """A factor in the codes' order, if every value has a label.
+
+    A scale may label only its ends, and stays numeric."""
     if not values.dropna().isin(list(labels)).all():
         return values
-    return values.map(labels).astype(pd.CategoricalDtype(list(dict.fromkeys(labels.values()))))
+    levels = dict.fromkeys(
+        labels[code] for code in sorted(labels, key=lambda x: (isinstance(x, str), x))
+    )
+    return values.map(labels).astype(pd.CategoricalDtype(list(levels), ordered=True))
 
 
 def refuse_codes(frame: pd.DataFrame, name: str, labels: Mapping) -> None:

@@ -13,6 +13,7 @@ from multilevelcoda_pymc.backends.protocol import Settings
 from multilevelcoda_pymc.columns.response import Response
 from multilevelcoda_pymc.columns.timeline import Timeline
 from multilevelcoda_pymc.data.coordinates import Coordinates
+from multilevelcoda_pymc.data.flow import Flow
 from multilevelcoda_pymc.errors import FileError
 from multilevelcoda_pymc.families.fingerprint import fingerprint
 from multilevelcoda_pymc.families.links import LINKS
@@ -58,6 +59,7 @@ class SavedFit(msgspec.Struct):
     timeline: Timeline | None = None
     latent_means: tuple[LatentMean, ...] = ()
     left_out: tuple[str, ...] = ()
+    flow: Flow = Flow()
 
 
 def to_json(spec: Specification, settings: Settings, imputations: int) -> str:
@@ -89,6 +91,7 @@ def to_json(spec: Specification, settings: Settings, imputations: int) -> str:
         design.timeline,
         design.latent_means,
         spec.left_out,
+        spec.flow,
     )
     return msgspec.json.encode(saved, enc_hook=_expression_text).decode()
 
@@ -112,6 +115,7 @@ def from_json(document: Json) -> tuple[Specification, Settings, int]:
         saved.subset,
         saved.separated,
         saved.left_out,
+        saved.flow,
     )
     return spec, saved.sampling, saved.imputations
 

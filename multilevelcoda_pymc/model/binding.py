@@ -17,7 +17,15 @@ from multilevelcoda_pymc.columns.response import (
 from multilevelcoda_pymc.columns.selection import Selection, chosen_rows
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import Frame, as_pandas, clusters, column
+from multilevelcoda_pymc.data.flow import Flow
+from multilevelcoda_pymc.data.frames import (
+    Frame,
+    as_pandas,
+    cluster_ids,
+    clusters,
+    column,
+    with_columns,
+)
 from multilevelcoda_pymc.errors import (
     DataError,
     FormulaError,
@@ -74,8 +82,8 @@ def bind(
     selection: Selection,
     rank: Rank,
     horseshoes: Mapping[str, float | None],
-) -> tuple[Design, pd.DataFrame, int]:
-    """The design, the rows of the columns that it reads, and how many were too incomplete."""
+) -> tuple[Design, pd.DataFrame, int, Flow]:
+    """The design, the rows of the columns that it reads, how many were too incomplete, and why."""
     whole = as_pandas(data.data if isinstance(data, Composition) else data)
     recipes = data.coordinates if isinstance(data, Composition) else ()
     for recipe in recipes:
@@ -104,7 +112,19 @@ def bind(
         design = dataclasses.replace(design, survey=survey)
         check_series_in_units(design, rows)
     used = np.any([equation.has_rows(rows) for equation in design.written], axis=0)
-    return design, rows, len(frame) - int(used.sum())
+    ids = (
+        design.idvars
+        or design.equations[0].response.person
+        or cluster_ids(rows, (), design.groupings)
+    )
+    flow = Flow.of(whole, ids).without("Outside the subset", frame)
+    flow = flow.without("A missing value in the model", _with_ids(rows[used], frame, flow.ids))
+    return design, rows, len(frame) - int(used.sum()), flow
+
+
+def _with_ids(rows: pd.DataFrame, frame: pd.DataFrame, ids: Sequence[str]) -> pd.DataFrame:
+    """The model need not read the ids that its rows were counted by."""
+    return rows if set(ids) <= set(rows) or not frame.index.is_unique else frame.loc[rows.index]
 
 
 def _of_cohort(
@@ -144,7 +164,7 @@ def _learnt(
         for level in design.levels:
             added |= level.means(learner.source.frame)
         new = {name: values for name, values in added.items() if name not in rows}
-        rows = pd.concat([rows, pd.DataFrame(new, rows.index)], axis=1)
+        rows = with_columns(rows, new)
 
     for statement, kept in zip(written, members, strict=True):
         first = f"first({statement.response.name})" if choice.keeps_first_rows(statement) else ""

@@ -37,7 +37,7 @@ def check_combination(design: Design, rows: pd.DataFrame, has_survey_labels: boo
         if any(sparse) and (is_sampled or is_latent):
             raise FormulaError(
                 "A horseshoe's posterior is far from normal and its columns must be known, so it "
-                "takes no survey design, latent means or lag(…) of the parts. Drop one of the two."
+                "takes no survey weights or design, latent means or lag(…) of the parts. Drop one."
             )
         if first and design.timeline:
             own = equation.own_rows(rows)

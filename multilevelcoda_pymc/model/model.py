@@ -1,12 +1,13 @@
 """A model: equations, priors and rows. It is all that a backend needs."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.data.flow import Flow
 from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.encoded import Block, EncodedEquation, encode
 from multilevelcoda_pymc.model.latent_columns import LatentColumns
@@ -29,6 +30,7 @@ class Specification:
     subset: str = ""  # the condition that chose the rows
     separated: tuple[str, ...] = ()  # the columns that the likelihood does not bound
     left_out: tuple[str, ...] = ()  # what it has and an imputation lacked, each with the remedy
+    flow: Flow = field(default_factory=Flow)  # of rows, from the first step of preparation
 
 
 class Model:

@@ -71,6 +71,8 @@ def bound(
     kinds = chosen_kinds(family, link, priors or ())
     selection = selection or Selection()
     horseshoes = wanted_horseshoes(priors or {})
-    design, rows, dropped = bind(formula_text(formula), data, kinds, selection, rank, horseshoes)
+    design, rows, dropped, flow = bind(
+        formula_text(formula), data, kinds, selection, rank, horseshoes
+    )
     subset = selection.subset if isinstance(selection.subset, str) else ""
-    return Model(Specification(design, {}, dropped_rows=dropped, subset=subset), rows)
+    return Model(Specification(design, {}, dropped_rows=dropped, subset=subset, flow=flow), rows)

@@ -1,14 +1,23 @@
 """Predictive checks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from multilevelcoda_pymc.arrays import Array, Seed
+from multilevelcoda_pymc.attached import Place
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.plots.style import MANY_PANELS, Names, colour, legend, wrapped
+from multilevelcoda_pymc.labels import GivenLabels
+from multilevelcoda_pymc.plots.canvas import MANY_PANELS, Canvas, Handles
+from multilevelcoda_pymc.plots.style import (
+    FONT,
+    Names,
+    colour,
+    name_columns,
+)
 from multilevelcoda_pymc.plots.survival import plot_survival
 from multilevelcoda_pymc.prediction.checks import replications
 from multilevelcoda_pymc.prediction.surface import checked_fit
@@ -22,9 +31,10 @@ def plot_ppc(
     m: Fit,
     draws: int = 10,
     random_seed: Seed = None,
-    labels: Mapping[str, str] | None = None,
+    labels: GivenLabels = None,
     *,
     kind: str | None = None,
+    ax: Place = None,
 ) -> Figure:
     """The observed outcome against `draws` replications per chain, with a panel per part.
 
@@ -35,14 +45,14 @@ def plot_ppc(
     if kind is not None:
         check_choice("kind", kind, ("histogram", "statistics"))
     if checked_fit(m).design.is_competing:
-        return plot_survival(m, None, draws, random_seed, labels)
+        return plot_survival(m, None, draws, random_seed, labels, ax=ax)
     response = m.equation.response
     outcome = m.encoded.outcome
     names = Names(labels)
     if outcome.censoring.max() > 1:
         raise Error("Left- and interval-censored outcomes have no such plot. Compare with mc.loo.")
     if outcome.censoring.any() or response.entry:
-        return plot_survival(m, None, draws, random_seed, labels)
+        return plot_survival(m, None, draws, random_seed, labels, ax=ax)
     whole = ~np.isnan(outcome.y).any(0)
     family = m.equation.family
     observed = outcome.y[:, whole]
@@ -55,36 +65,39 @@ def plot_ppc(
     titles = family.components(response) if len(observed) > 1 else [response.name]
     is_crowded = len(observed) > MANY_PANELS or family.takes_zero_parts
     if kind == "statistics" or (is_crowded and not kind):
-        return _plot_statistics(observed, copies, [names(title) for title in titles])
-    figure, axes = wrapped(len(observed))
+        return _plot_statistics(observed, copies, [names(title) for title in titles], ax)
+    canvas = Canvas(ax, len(observed))
     is_whole = family.is_discrete and not response.composition
-    for ax, title, values, own_copies in zip(axes, titles, observed, copies, strict=True):
-        edges = _edges(values, own_copies, is_whole)
-        seen, *heights = (np.histogram(own, edges)[0] for own in (values, *own_copies))
-        for height in heights:
-            faint = ax.stairs(
-                height, edges, baseline=None, color=colour(0), alpha=0.25, linewidth=0.7
-            )
-        bold = ax.stairs(seen, edges, baseline=None, color="black", linewidth=1.4)
-        ax.set_xlabel(names(title))
-        if family.atoms or any(p.name == "psi" for p in family.parameters) or family.is_counted:
-            low, high = np.quantile((own_copies == 0).mean(1), [0.025, 0.975])
-            zeros = f"Zeros: {(values == 0).mean():.0%}; replicated {low:.0%} to {high:.0%}"
-            ax.set_title(zeros, fontsize=9)
+    has_zeros = family.atoms or family.is_counted or "psi" in (p.name for p in family.parameters)
+    for panel, title, values, own_copies in zip(canvas.axes, titles, observed, copies, strict=True):
+        handles = _histograms(panel, values, own_copies, is_whole)
+        canvas.title(panel, names(title) + _zeros(values, own_copies) * bool(has_zeros))
         if response.categories:
-            ax.set_xticks(range(len(response.categories)), map(names, response.categories))
-    legend(figure, {"Observed": bold, "Replicated": faint})
-    figure.supylabel("Rows", fontsize=10)
-    return figure
+            name_columns(panel, list(map(names, response.categories)), canvas.panel_width)
+    return canvas.finish(y="Rows", legend=handles)
 
 
-def _plot_statistics(observed: Array, copies: Array, titles: list[str]) -> Figure:
+def _histograms(ax: Axes, values: Array, copies: Array, is_whole: bool) -> Handles:
+    edges = _edges(values, copies, is_whole)
+    seen, *heights = (np.histogram(own, edges)[0] for own in (values, *copies))
+    for height in heights:
+        faint = ax.stairs(height, edges, baseline=None, color=colour(0), alpha=0.25, linewidth=0.6)
+    bold = ax.stairs(seen, edges, baseline=None, color="black", linewidth=1.2)
+    return {"Observed": bold, "Replicated": faint}
+
+
+def _zeros(values: Array, copies: Array) -> str:
+    low, high = np.quantile((copies == 0).mean(1), [0.025, 0.975])
+    return f"\nZeros: {(values == 0).mean():.0%}; replicated {low:.0%} to {high:.0%}"
+
+
+def _plot_statistics(observed: Array, copies: Array, titles: list[str], place: Place) -> Figure:
     """`copies` is (parts, replications, rows). The parts that miss their range most are named."""
     statistics: dict[str, Callable[..., Array]] = {"Mean": np.mean, "SD": np.std}
     if (observed == 0).any() or (copies == 0).any():
         statistics["Share of zeros"] = lambda x, axis: np.mean(x == 0, axis)
-    figure, axes = wrapped(len(statistics), 2.8, 2.8)
-    for ax, (name, statistic) in zip(axes, statistics.items(), strict=True):
+    canvas = Canvas(place, len(statistics), 2.3)
+    for ax, (name, statistic) in zip(canvas.axes, statistics.items(), strict=True):
         seen = statistic(observed, axis=1)
         low, middle, high = np.quantile(statistic(copies, axis=2), [0.025, 0.5, 0.975], axis=1)
         ax.vlines(seen, low, high, color=colour(0), alpha=0.5, linewidth=1)
@@ -96,12 +109,10 @@ def _plot_statistics(observed: Array, copies: Array, titles: list[str]) -> Figur
         misses = np.maximum(low - seen, seen - high) / (high - low + 1e-300)
         for k in np.argsort(-misses)[: min(_MOST_NAMED, (misses > 0).sum())]:
             ax.annotate(
-                titles[k], (seen[k], middle[k]), (3, -3), textcoords="offset points", size=7
+                titles[k], (seen[k], middle[k]), (3, -3), textcoords="offset points", size=FONT - 2
             )
-        ax.set_title(name, fontsize=10)
-    figure.supxlabel("Observed, for each part", fontsize=10)
-    figure.supylabel("Replicated (95% range)", fontsize=10)
-    return figure
+        canvas.title(ax, name)
+    return canvas.finish("Observed, for each part", "Replicated (95% range)")
 
 
 def _edges(values: Array, copies: Array, is_discrete: bool) -> Array:

@@ -1,6 +1,6 @@
 """Forest plots: a point and an interval per quantity."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,166 +9,208 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from multilevelcoda_pymc.attached import Place
+from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.labels import GivenLabels
+from multilevelcoda_pymc.plots.canvas import Canvas
 from multilevelcoda_pymc.plots.curves import plot_over_time
 from multilevelcoda_pymc.plots.style import (
     CURVE_POINTS,
+    FONT,
+    LETTERS_PER_INCH,
     Names,
     colour,
     comparable,
-    label_estimates,
-    legend,
-    make_room_for_legend,
-    mark_unsupported,
+    effect_axis,
     marker,
-    panels,
-    reference_line,
-    ribbon,
-    wrapped,
+    name_rows,
+    row_height,
+    wrap,
 )
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.interval_text import UNSUPPORTED_NOTE, is_unsupported
-from multilevelcoda_pymc.prediction.predict import Prediction
-from multilevelcoda_pymc.prediction.risks import SINCE_ENTRY
+from multilevelcoda_pymc.tables.side_by_side import Results, aligned, as_estimates
 
-_MOST_INTERVALS = 2000
-_MOST_CURVES = 5
+_MOST_SERIES = 6
+_MOST_ROWS = 400
 
 
-def plot_estimates(result: Estimates, ci_prob: float, labels: Mapping[str, str] | None) -> Figure:
-    """Levels or terms side by side, parts or moves down, and any other keys in colour."""
-    summary = result.summary(ci_prob)
+def plot_forest(
+    results: Results,
+    ci_prob: float = 0.95,
+    labels: GivenLabels = None,
+    *,
+    exponentiate: bool = False,
+    ax: Place = None,
+) -> Figure:
+    """Several models' estimates on one axis; or for different quantities, in a panel each.
+
+    Parameters
+    ----------
+    results
+        Names, each with a result or a fit. A fit gives its slopes.
+    ci_prob, labels, exponentiate
+        As in `table`.
+    ax
+        Axes to draw in: one for each panel, or one to divide among them.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> m = mc.datasets.example_fit()
+    >>> pivots = {level: mc.pivot_coord(m, level) for level in ("between", "within")}
+    >>> mc.plot_forest(pivots).savefig("pivots.pdf")
+    """
+    found = as_estimates(results, exponentiate)
+    keys, summaries = aligned(found, ci_prob)
     names = Names(labels)
-    keys = list(result.keys.columns)
+    summary = pd.concat(
+        [own.assign(model=name, null=found[name].null) for name, own in summaries.items()],
+        ignore_index=True,
+    )
+    # A key that only tells the results apart says nothing that their names do not.
+    keys = [
+        x
+        for x in keys
+        if summary.groupby("model")[x].nunique().max() > 1 or summary[x].nunique() == 1
+    ] or keys
+    quantity, *others = dict.fromkeys(own.quantity for own in found.values())
+    if others:
+        summary["model"] = [
+            f"{names(x)}\n{names.sentence(found[x].quantity)}" for x in summary["model"]
+        ]
+    return forest(
+        summary,
+        ["model", *keys],
+        "Estimate" if others else quantity,
+        ci_prob,
+        names,
+        ax,
+        "model" if others else None,
+    )
+
+
+def plot_estimates(result: Estimates, ci_prob: float, labels: GivenLabels, ax: Place) -> Figure:
+    summary = result.summary(ci_prob).assign(null=result.null)
+    names = Names(labels)
     if result.time_name and summary["time"].nunique() >= CURVE_POINTS:
-        return plot_over_time(result, summary, ci_prob, names)
-    across = next((key for key in ("term", "level") if key in keys), None)
-    down = next((key for key in ("part", "move", "outcome", "contrast") if key in keys), keys[-1])
-    rest = [
-        k for k in keys if k not in (across, down) and (k == "contrast" or summary[k].nunique() > 1)
-    ]
-    if across == "term":
-        summary = (
-            summary[summary["term"] != "Intercept"] if summary["term"].nunique() > 1 else summary
-        )
-    series = pd.Series(
-        [", ".join(map(names.setting, rest, row)) for row in summary[rest].to_numpy()],
-        summary.index,
-    )
-    rows = list(summary[down].unique())
-    groups = list(series.unique())
+        return plot_over_time(result, summary, ci_prob, names, ax)
+    keys = list(result.keys.columns)
+    across = "term" if {"term", "part"} <= set(keys) else None
+    if across and summary["term"].nunique() > 1:
+        summary = summary[summary["term"] != "Intercept"]
+    return forest(summary, keys, result.quantity, ci_prob, names, ax, across)
+
+
+def plot_parameters(m: Fit, ci_prob: float, labels: GivenLabels, ax: Place) -> Figure:
+    summary = m.summary(ci_prob).reset_index().assign(null=0.0)
+    return forest(summary, ["parameter"], "Posterior mean", ci_prob, Names(labels), ax)
+
+
+def forest(
+    summary: pd.DataFrame,
+    keys: list[str],
+    quantity: str,
+    ci_prob: float,
+    names: Names,
+    ax: Place,
+    across: str | None = None,
+) -> Figure:
+    """`across`, or levels, side by side; parts or moves down; and the other keys as series."""
+    if across is None and "level" in keys and keys[1:] and summary["level"].nunique() > 1:
+        across = "level"
+    down, series = _roles(summary, [key for key in keys if key != across])
+    rows = _row_names(summary, down, names)
+    groups = _joined(summary, series, names)
+    row_names = [wrap(name) for name in rows.unique()]
+    if len(row_names) > _MOST_ROWS:
+        raise Error(f"That would be {len(row_names):,} rows. Choose some first, with .select().")
     facets = list(summary.groupby(across, sort=False)) if across else [("", summary)]
-    height = 0.4 + len(rows) * (0.22 + 0.1 * len(groups))
-    figure, axes = panels(
-        1,
-        len(facets),
-        3.0 if len(facets) > 1 else 4.5,
-        height,
-        1.0 + 1.3 * bool(rest),
-        sharey=True,
-        sharex=across == "level" and comparable(summary),
-    )
+    count = groups.nunique()
+    height = 0.45 + len(row_names) * max(row_height(row_names), 0.08 + 0.085 * count)
+    is_shared = across == "level" and comparable([facet for _, facet in facets])
+    canvas = Canvas(ax, len(facets), height, min(len(facets), 3), sharex=is_shared, sharey=True)
+    taken = max(len(line) for name in row_names for line in name.split("\n")) / LETTERS_PER_INCH
     handles = {}
-    for ax, (title, facet) in zip(axes.flat, facets, strict=True):
-        for k, group in enumerate(groups):
-            shown = facet[series[facet.index] == group]
-            y = pd.Index(rows).get_indexer(shown[down]) + (k - (len(groups) - 1) / 2) * 0.6 / len(
-                groups
+    for panel, (title, facet) in zip(canvas.axes, facets, strict=True):
+        for k, group in enumerate(groups.unique()):
+            shown = facet[groups[facet.index] == group]
+            y = (
+                pd.Index(rows.unique()).get_indexer(rows[shown.index])
+                + (k - (count - 1) / 2) * 0.7 / count
             )
-            handles[group] = intervals(ax, shown, y, k)
-        reference_line(ax.axvline, result.null)
-        ax.locator_params("x", nbins=5)
-        ax.set_title(names.setting(across, title) if across else "", fontsize=10)
-    _rows(axes[0, 0], [names(row) for row in rows])
-    if rest:
-        legend(figure, handles)
-    note = f"\n○ {UNSUPPORTED_NOTE}" if is_unsupported(summary).any() else ""
-    figure.supxlabel(
-        f"{names.sentence(result.quantity)}, with {100 * ci_prob:g}% interval{note}", fontsize=10
-    )
-    return figure
+            handles[group] = intervals(panel, shown, y, k)
+        effect_axis(panel, "x", facet["null"].iloc[0])
+        if across:
+            canvas.title(
+                panel, str(title) if across == "model" else names.setting(across, title), taken
+            )
+    name_rows(canvas.axes[0], row_names)
+    fixed = [
+        x
+        for x in keys
+        if x not in (across, *down, *series, "model")
+        and summary[x].iloc[0] not in ("", "aggregate", "outcome")
+    ]
+    notes = [", ".join(names.setting(x, summary[x].iloc[0]) for x in fixed)]
+    notes += [f"Hollow: {UNSUPPORTED_NOTE}"] * bool(is_unsupported(summary).any())
+    label = f"{names.sentence(quantity)} ({100 * ci_prob:g}% interval)"
+    return canvas.finish(label, legend=handles if series else None, notes=notes)
 
 
-def plot_parameters(m: Fit, ci_prob: float) -> Figure:
-    summary = m.summary(ci_prob)
-    figure, axes = panels(1, 1, 5.0, 0.4 + 0.25 * len(summary))
-    intervals(axes[0, 0], summary, np.arange(len(summary)), 0)
-    reference_line(axes[0, 0].axvline, 0)
-    _rows(axes[0, 0], [Names()(name) for name in summary.index])
-    axes[0, 0].set_xlabel(f"Posterior mean and {100 * ci_prob:g}% interval")
-    return figure
+def _roles(summary: pd.DataFrame, keys: list[str]) -> tuple[list[str], list[str]]:
+    """The keys that name the rows, and those that name the series."""
+    varying = [key for key in keys if summary[key].nunique() > 1]
+    if {"from_part", "to_part"} <= set(keys):
+        down = ["from_part", "to_part"]
+    else:
+        usual = ("part", "move", "parameter", "outcome", "contrast")
+        own = [key for key in varying if key != "model"] or varying or keys
+        down = [next((key for key in usual if key in own), own[-1])]
+    series = [key for key in varying if key not in down]
+    while series and len(summary[series].drop_duplicates()) > _MOST_SERIES:
+        down.append(series.pop())
+    return down, series
 
 
-def plot_predictions(prediction: Prediction, ci_prob: float) -> Figure:
-    summary = prediction.summary(ci_prob)
-    names = Names()
-    if prediction.times[1:]:
-        return _risk_curves(prediction, summary, ci_prob)
-    keys = list(prediction.axes)
-    facets = list(summary.groupby(keys, sort=False)) if keys else [((), summary)]
-    figure, axes = wrapped(len(facets))
-    for ax, (title, facet) in zip(axes, facets, strict=True):
-        step = max(1, len(facet) // _MOST_INTERVALS)
-        shown = facet.sort_values("mean")[::step]
-        x = np.arange(1, len(facet) + 1, step)
-        ax.vlines(x, shown["lower"], shown["upper"], color=colour(0), alpha=0.35, linewidth=1)
-        ax.plot(x, shown["mean"], "o", color=colour(0), markersize=4 if len(shown) < 50 else 1)
-        ax.set_title(", ".join(map(names.setting, keys, title)), fontsize=10)
-        ax.locator_params("x", integer=True)
-    figure.supxlabel("Rows, in order of their means", fontsize=10)
-    figure.supylabel(
-        f"{names.sentence(prediction.quantity)} ({100 * ci_prob:g}% interval)", fontsize=10
-    )
-    return figure
+def _row_names(summary: pd.DataFrame, down: list[str], names: Names) -> pd.Series:
+    if down[:2] == ["from_part", "to_part"]:
+        first = summary["from_part"].map(names) + " → " + summary["to_part"].map(names)
+        rest = down[2:]
+    else:
+        first = summary[down[0]].map(
+            lambda x: names(x) if isinstance(x, str) else names.setting(down[0], x)
+        )
+        rest = down[1:]
+    return first + (", " + _joined(summary, rest, names) if rest else "")
 
 
-def _risk_curves(prediction: Prediction, summary: pd.DataFrame, ci_prob: float) -> Figure:
-    """A few rows with their intervals; of more, those at even steps of the last risk."""
-    names = Names()
-    count = len(prediction.index)
-    summary = summary.assign(position=np.arange(len(summary)) * count // len(summary))
-    last = summary[summary["time"] == max(prediction.times)].drop_duplicates("position")
-    shown = {f"Row {label}": k for k, label in enumerate(prediction.index[:_MOST_CURVES])}
-    if count > _MOST_CURVES:
-        ranked = np.argsort(last["mean"].to_numpy())
-        shares = np.linspace(0.9, 0.1, _MOST_CURVES)
-        shown = {f"Percentile {100 * x:.0f}": int(ranked[int(x * count)]) for x in shares}
-    facets = (
-        list(summary.groupby("outcome", sort=False)) if prediction.components else [("", summary)]
-    )
-    figure, axes = wrapped(len(facets))
-    handles = {}
-    for ax, (title, facet) in zip(axes, facets, strict=True):
-        for k, (name, position) in enumerate(shown.items()):
-            curve = facet[facet["position"] == position].sort_values("time")
-            handles[names(name)] = ribbon(ax, curve["time"], curve, k)
-        ax.set_title(names(title), fontsize=10)
-    legend(figure, handles)
-    make_room_for_legend(figure, handles)
-    figure.supxlabel(SINCE_ENTRY, fontsize=10)
-    label_estimates(figure, names(prediction.quantity), ci_prob)
-    return figure
+def _joined(summary: pd.DataFrame, keys: Sequence[str], names: Names) -> pd.Series:
+    rows = summary[list(keys)].astype(object).to_numpy()
+    return pd.Series([", ".join(map(names.setting, keys, row)) for row in rows], summary.index)
 
 
 def intervals(ax: Axes, summary: pd.DataFrame, y: ArrayLike, series: int) -> Artist:
     """Horizontal intervals with a point at each mean. Returns a legend handle."""
-    ax.hlines(y, summary["lower"], summary["upper"], color=colour(series), linewidth=1.5)
-    for position in np.asarray(y)[summary["mean"].isna()]:
+    style = {"color": colour(series), "marker": marker(series), "markersize": 4, "linestyle": ""}
+    places = np.asarray(y)
+    ax.hlines(places, summary["lower"], summary["upper"], color=colour(series), linewidth=1.2)
+    for place in places[summary["mean"].isna()]:
         ax.text(
             0.5,
-            position,
+            place,
             "impossible",
             transform=ax.get_yaxis_transform(),
             ha="center",
             va="center",
-            fontsize=8,
+            fontsize=FONT - 2,
             color=colour(series),
         )
-    handle = ax.plot(summary["mean"], y, marker(series), color=colour(series), markersize=5)[0]
-    mark_unsupported(ax, summary["mean"], y, is_unsupported(summary), series, 6.5)
+    (handle,) = ax.plot(summary["mean"], places, **style)  # type: ignore[arg-type]
+    if (outside := is_unsupported(summary).to_numpy()).any():
+        ax.plot(summary["mean"][outside], places[outside], **style, markerfacecolor="white")  # type: ignore[arg-type]
     return handle
-
-
-def _rows(ax: Axes, labels: list[str]) -> None:
-    ax.set_yticks(range(len(labels)), labels)
-    ax.set_ylim(len(labels) - 0.5, -0.5)

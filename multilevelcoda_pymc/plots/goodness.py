@@ -1,7 +1,5 @@
 """Each part of an SGB fit against its Beta distribution."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -9,9 +7,15 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.attached import Place
 from multilevelcoda_pymc.comparison.sgb import GoodnessOfFit
 from multilevelcoda_pymc.errors import check_choice
-from multilevelcoda_pymc.plots.style import Names, colour, legend, wrapped
+from multilevelcoda_pymc.labels import GivenLabels
+from multilevelcoda_pymc.plots.canvas import Canvas
+from multilevelcoda_pymc.plots.style import (
+    Names,
+    colour,
+)
 
 _AXES = {
     "pp": ("Probability under the part's Beta distribution", "Observed less expected proportion"),
@@ -22,15 +26,15 @@ _BINS = 12
 
 
 def plot_goodness_of_fit(
-    result: GoodnessOfFit, ci_prob: float, labels: Mapping[str, str] | None, kind: str
+    result: GoodnessOfFit, ci_prob: float, labels: GivenLabels, kind: str, place: Place
 ) -> Figure:
     check_choice("kind", kind, list(_AXES))
     names = Names(labels)
     parts = result.keys["part"].unique()
     tails = np.array([1 - ci_prob, 1 + ci_prob]) / 2
-    figure, axes = wrapped(len(parts))
+    canvas = Canvas(place, len(parts))
     grid = np.linspace(0, 1, result.curves.shape[-1])
-    for k, (ax, curves) in enumerate(zip(axes, result.curves, strict=True)):
+    for k, (ax, curves) in enumerate(zip(canvas.axes, result.curves, strict=True)):
         shapes = result.shapes[k], result.shapes.sum() - result.shapes[k]
         count = round(result.counts[k])
         chance = stats.binom.ppf(tails[:, None], count, grid) / count
@@ -43,12 +47,9 @@ def plot_goodness_of_fit(
             handles = _bands(ax, special.betaincinv(*shapes, inner), z[:-2], z[-2:], tails)
         else:
             handles = _bands(ax, grid, curves - grid, chance - grid, tails)
-        ax.set_title(names(parts[k]), fontsize=10)
+        canvas.title(ax, names(parts[k]))
         ax.locator_params("x", nbins=4)
-    legend(figure, handles)
-    figure.supxlabel(_AXES[kind][0], fontsize=10)
-    figure.supylabel(_AXES[kind][1], fontsize=10)
-    return figure
+    return canvas.finish(*_AXES[kind], handles)
 
 
 def _bands(ax: Axes, x: Array, curves: Array, chance: Array, tails: Array) -> dict[str, Artist]:

@@ -1,16 +1,24 @@
 """Conditional and marginal plots for covariates that sum to one."""
 
-from collections.abc import Mapping
-
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
+from multilevelcoda_pymc.attached import Place
 from multilevelcoda_pymc.effects.moves import ResponseAt
 from multilevelcoda_pymc.effects.share_effects import shares_of
 from multilevelcoda_pymc.errors import check_choice
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.fitting.summary import describe
-from multilevelcoda_pymc.plots.style import Names, colour, wrapped
+from multilevelcoda_pymc.labels import GivenLabels
+from multilevelcoda_pymc.plots.canvas import Canvas
+from multilevelcoda_pymc.plots.style import (
+    FONT,
+    LETTERS_PER_INCH,
+    Names,
+    ribbon,
+    wrap,
+)
 from multilevelcoda_pymc.prediction.predict import expected_name
 from multilevelcoda_pymc.prediction.surface import surface_of
 
@@ -27,7 +35,8 @@ def plot_shares(
     composition: str | None = None,
     level: str | None = None,
     ci_prob: float = 0.95,
-    labels: Mapping[str, str] | None = None,
+    labels: GivenLabels = None,
+    ax: Place = None,
 ) -> Figure:
     """The expected outcome against each part's share.
 
@@ -45,24 +54,24 @@ def plot_shares(
     response = ResponseAt(surface, parts, parts.chosen_levels(level)[0], outcome)
     corners = np.eye(size)
     shown = [k for k, part in enumerate(parts.parts) if kind == "marginal" or part != reference]
-    figure, axes = wrapped(len(shown), height=2.7, sharey=True)
+    canvas = Canvas(ax, len(shown), 2.4, sharey=True)
     if kind == "marginal":
         rng = np.random.default_rng(0)
         points = np.vstack([rng.dirichlet([alpha] * size, _SCATTERED // 2) for alpha in (1, 0.3)])
         heights = response.level(points * parts.total).mean(1)
-    for ax, k in zip(axes, shown, strict=True):
+    letters = LETTERS_PER_INCH * canvas.panel_width
+    for panel, k in zip(canvas.axes, shown, strict=True):
         if kind == "marginal":
-            ax.scatter(points[:, k], heights, s=4, color="0.6", linewidths=0)
+            panel.scatter(points[:, k], heights, s=3, color="0.6", linewidths=0)
             rest = (1 - corners[k]) / (size - 1)
         else:
             rest = corners[parts.parts.index(reference)]
-            ax.secondary_xaxis("top", functions=(lambda x: 1 - x,) * 2).set_xlabel(names(reference))
+            top = panel.secondary_xaxis("top", functions=(lambda x: 1 - x,) * 2)
+            top.set_xlabel(wrap(names(reference), letters), fontsize=FONT)
+            top.tick_params(labelsize=FONT - 1)
         path = np.outer(_SHARE, corners[k]) + np.outer(1 - _SHARE, rest)
-        curve = describe(response.level(path * parts.total), ci_prob)
-        ax.fill_between(
-            _SHARE, curve["lower"], curve["upper"], color=colour(0), alpha=0.25, linewidth=0
+        ribbon(
+            panel, _SHARE, pd.DataFrame(describe(response.level(path * parts.total), ci_prob)), 0
         )
-        ax.plot(_SHARE, curve["mean"], color=colour(0))
-        ax.set(xlabel=names(parts.parts[k]), xlim=(0, 1))
-    figure.supylabel(names.sentence(f"Expected {outcome or expected_name(surface)}"), fontsize=10)
-    return figure
+        panel.set(xlabel=wrap(names(parts.parts[k]), letters), xlim=(0, 1))
+    return canvas.finish(y=names.sentence(f"Expected {outcome or expected_name(surface)}"))

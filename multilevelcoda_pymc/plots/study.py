@@ -4,26 +4,33 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
+from multilevelcoda_pymc.attached import Place
 from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.errors import Error, check_choice, nearest
+from multilevelcoda_pymc.labels import GivenLabels
+from multilevelcoda_pymc.plots.canvas import Canvas
 from multilevelcoda_pymc.plots.style import (
     Names,
     colour,
     dashes,
-    legend,
     marker,
     reference_line,
-    wrapped,
 )
 from multilevelcoda_pymc.simulation.results import Study
 
 _SHOWN = 9
 
 
-def plot_study(study: Study, quantities: str | Sequence[str] | None, measure: str) -> Figure:
+def plot_study(
+    study: Study,
+    quantities: str | Sequence[str] | None,
+    measure: str,
+    labels: GivenLabels,
+    place: Place,
+) -> Figure:
     check_choice("measure", measure, ("power", "coverage", "bias", "width"))
     summary = study.summary().dropna(subset="quantity")
-    names = Names()
+    names = Names(labels)
     summary[list(study.designs)] = summary[list(study.designs)].map(
         lambda x: x if isinstance(x, int | float) else str(x)
     )
@@ -36,9 +43,9 @@ def plot_study(study: Study, quantities: str | Sequence[str] | None, measure: st
         column_names(quantities, "quantities")
         or (effects if len(effects) else summary)["quantity"].unique()[:_SHOWN]
     )
-    figure, axes = wrapped(len(chosen), sharey=measure in ("power", "coverage"))
+    canvas = Canvas(place, len(chosen), sharey=measure in ("power", "coverage"))
     handles = {}
-    for ax, quantity in zip(axes, chosen, strict=True):
+    for ax, quantity in zip(canvas.axes, chosen, strict=True):
         own = summary[summary["quantity"] == quantity]
         if own.empty:
             raise Error(
@@ -58,11 +65,8 @@ def plot_study(study: Study, quantities: str | Sequence[str] | None, measure: st
             )
             handles[", ".join(map(names.setting, rest, settings))] = line
         reference_line(ax.axhline, {"power": 0.8, "bias": 0.0}.get(measure))
-        ax.set_title(names(quantity), fontsize=10)
+        canvas.title(ax, names(quantity))
         if measure == "power":
             ax.set_ylim(0, 1.03)
-    if rest:
-        legend(figure, handles)
-    figure.supxlabel(names(along), fontsize=10)
-    figure.supylabel(f"{measure.capitalize()} (± 1.96 Monte Carlo SE)", fontsize=10)
-    return figure
+    label = f"{measure.capitalize()} (± 1.96 Monte Carlo SE)"
+    return canvas.finish(names(along), label, handles if rest else None)

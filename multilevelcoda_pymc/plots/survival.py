@@ -1,31 +1,22 @@
 """Checks of a model of times to an event."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
-from matplotlib.container import Container
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator, ScalarFormatter
 from scipy import special
 
 from multilevelcoda_pymc.arrays import Seed, generator
+from multilevelcoda_pymc.attached import Place
 from multilevelcoda_pymc.comparison.kaplan_meier import curves
 from multilevelcoda_pymc.comparison.proportional_hazards import ProportionalHazards
 from multilevelcoda_pymc.data.frames import column, labelled
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.plots.style import (
-    Names,
-    colour,
-    dashes,
-    label_estimates,
-    legend,
-    make_room_for_legend,
-    wrapped,
-)
+from multilevelcoda_pymc.labels import GivenLabels
+from multilevelcoda_pymc.plots.canvas import Canvas, Handles
+from multilevelcoda_pymc.plots.style import Names, colour, dashes
 from multilevelcoda_pymc.prediction.surface import checked_fit
 from multilevelcoda_pymc.terms.tilts import strata_of
 
@@ -38,7 +29,9 @@ def plot_survival(
     by: str | None = None,
     draws: int = 10,
     random_seed: Seed = None,
-    labels: Mapping[str, str] | None = None,
+    labels: GivenLabels = None,
+    *,
+    ax: Place = None,
 ) -> Figure:
     """Kaplan–Meier curves against `draws` replications per chain, for the same people at risk.
 
@@ -54,29 +47,25 @@ def plot_survival(
         raise Error("This plot is for times to an event that are exact or right-censored.")
     names = Names(labels)
     rng = generator(random_seed)
-    figure, axes = wrapped(len(fits), 3.2, 3.0)
+    canvas = Canvas(ax, len(fits), 2.5)
     handles = {}
-    for ax, whole in zip(axes, fits, strict=True):
+    for panel, whole in zip(canvas.axes, fits, strict=True):
         own = (whole.each_imputation or [whole])[0]
         title, groups = _groups(own, by)
         for k, group in enumerate(groups.categories):
             found = curves(own, np.flatnonzero(groups.codes == k), draws, rng)
             shown = np.vstack([found.replicated, found.observed])
             shown = shown if own.rivals else 1 - shown
-            ax.plot(found.times, shown[:-1].T, color=colour(k), alpha=0.15, linewidth=0.7)
-            line = ax.plot(
-                found.times, shown[-1], color=colour(k), linestyle=dashes(k), linewidth=1.8
+            panel.plot(found.times, shown[:-1].T, color=colour(k), alpha=0.15, linewidth=0.7)
+            line = panel.plot(
+                found.times, shown[-1], color=colour(k), linestyle=dashes(k), linewidth=1.5
             )
             handles[names(group or "Observed")] = line[0]
-        ax.set_title(names(own.equation.name), fontsize=10)
-        ax.set_xlabel(names(str(own.equation.response.values[0])))
+        canvas.title(panel, names(own.equation.name))
+        panel.set_xlabel(names(str(own.equation.response.values[0])))
     handles["Replicated"] = Line2D([], [], color="0.6", linewidth=0.7)
-    make_room_for_legend(figure, handles)
-    legend(figure, handles, names.sentence(title))
-    figure.supylabel(
-        "Cumulative incidence" if fits[0].rivals else "Share without the event", fontsize=10
-    )
-    return figure
+    label = "Cumulative incidence" if fits[0].rivals else "Share without the event"
+    return canvas.finish(y=label, legend=handles, title=names.sentence(title))
 
 
 def _groups(m: Fit, by: str | None) -> tuple[str, pd.Categorical]:
@@ -102,14 +91,14 @@ def _thirds(values: np.ndarray) -> pd.Categorical:
 
 
 def plot_proportional_hazards(
-    result: ProportionalHazards, ci_prob: float, labels: Mapping[str, str] | None
+    result: ProportionalHazards, ci_prob: float, labels: GivenLabels, place: Place
 ) -> Figure:
     names = Names(labels)
     keys = list(result.keys)
     tests = result.summary(ci_prob).set_index(keys)
     facets = list(result.periods.groupby(keys, sort=False))
-    figure, axes = wrapped(len(facets))
-    for ax, (key, facet) in zip(axes, facets, strict=True):
+    canvas = Canvas(place, len(facets))
+    for ax, (key, facet) in zip(canvas.axes, facets, strict=True):
         test = tests.loc[key if key[1:] else key[0]]
         reach = special.ndtri((1 + ci_prob) / 2) * facet["sd"]
         points = ax.errorbar(
@@ -126,14 +115,11 @@ def plot_proportional_hazards(
         )
         verdict = "p < 0.001" if test["p"] < 0.001 else f"p = {test['p']:.2g}"
         flag = ", flagged" if test["flagged"] else ""
-        ax.set_title(f"{': '.join(map(names, key))}\n{verdict}{flag}", fontsize=10)
-    handles: dict[str, Artist | Container] = {
+        canvas.title(ax, f"{': '.join(map(names, key))}\n{verdict}{flag}")
+    handles: Handles = {
         "In each period": points,
         "Slope on log time": line,
         "As fitted": constant,
     }
-    make_room_for_legend(figure, handles)
-    legend(figure, handles)
-    figure.supxlabel(f"{names(result.scale_name)} (log scale)", fontsize=10)
-    label_estimates(figure, "Log hazard ratio", ci_prob)
-    return figure
+    label = f"Log hazard ratio ({100 * ci_prob:g}% interval)"
+    return canvas.finish(f"{names(result.scale_name)} (log scale)", label, handles)

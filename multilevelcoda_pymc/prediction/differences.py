@@ -1,70 +1,47 @@
-"""Estimates that can be compared along the columns that they were computed by."""
+"""Which rows of a result a contrast sets against each other."""
 
-from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.data.frames import combinations as combined
 from multilevelcoda_pymc.data.frames import label
-from multilevelcoda_pymc.errors import Error, check_choice, nearest
-from multilevelcoda_pymc.prediction.estimates import Estimates, check_size, crossed
+from multilevelcoda_pymc.errors import Error, check_count, nearest
+
+_MOST = 1000
 
 
-@dataclass(eq=False, repr=False)
-class Comparable(Estimates):
-    """Its keys hold every combination of the values of `by`."""
-
-    by: tuple[str, ...] = ()
-    notes: dict[str, str] = field(default_factory=dict)  # columns with one value throughout
-
-    def __post_init__(self) -> None:
-        self.extra = {name: np.full(len(self.keys), text) for name, text in self.notes.items()}
-
-    def contrasts(
-        self, variable: str | None = None, reference: object = None, contrast: str = "difference"
-    ) -> "Comparable":
-        """Each value of `variable` less each earlier one, or less `reference`.
-
-        `variable` defaults to the first of `by`; the others are held at each of their values.
-        `contrast="ratio"` divides instead. Called twice, it gives a difference in differences.
-        """
-        check_choice("contrast", contrast, ("difference", "ratio"))
-        name = variable or next(iter(self.by), "")
-        if name not in self.by:
-            raise Error(f"Contrasts need one of the by variables. {nearest(name, self.by)}")
-        codes, settings = pd.factorize(self.keys[name])
-        pairs = _pairs(name, list(map(label, settings)), reference)
-        check_size(len(pairs) * self.values.size // len(settings), "Pass a reference value.")
-        is_ratio = contrast == "ratio"
-        subject, values = self._compared(is_ratio)
-        operate = np.divide if is_ratio else np.subtract
-        levels = [f"{value:g}" if isinstance(value, float) else str(value) for value in settings]
-        names = [f"{levels[b]} {'/' if is_ratio else '-'} {levels[a]}" for a, b in pairs]
-        others = self.keys[codes == 0].drop(columns=name)
-        keys = crossed({"contrast": names}, others.rename(columns={"contrast": "(earlier)"}))
-        if "(earlier)" in keys:
-            keys["contrast"] = keys.pop("(earlier)") + ": " + keys["contrast"]
-        return Comparable(
-            keys,
-            np.vstack([operate(values[codes == b], values[codes == a]) for a, b in pairs]),
-            self.chains,
-            f"{'Ratio of' if is_ratio else 'Difference in'} {subject} by {name}",
-            float(is_ratio),
-            by=tuple(other for other in self.by if other != name),
-            notes=self.notes,
-            time_name="" if name == "time" else self.time_name,
-        )
-
-    def _compared(self, is_ratio: bool) -> tuple[str, Array]:
-        """What a contrast is of, in words and as draws."""
-        return self.quantity[0].lower() + self.quantity[1:], self.values
+def contrasted_rows(
+    keys: pd.DataFrame, name: str, reference: object, sign: str
+) -> tuple[pd.DataFrame, Array, Array]:
+    """The contrasts' keys; and each one's earlier and later row, alike in all the other keys."""
+    codes, settings = pd.factorize(keys[name])
+    others = keys.drop(columns=name)
+    cells = combined((others[key] for key in others), len(keys))
+    rows = np.full((len(settings), cells.max() + 1), -1)
+    rows[codes, cells] = np.arange(len(keys))
+    pairs = np.array(_pairs(name, list(map(label, settings)), reference))
+    pair, cell = np.nonzero((rows[pairs] >= 0).all(1))
+    if not len(pair):
+        raise Error(f"No two values of {name} share the other columns. Contrast along another.")
+    earlier, later = rows[pairs[pair].T, cell]
+    levels = [f"{value:g}" if isinstance(value, float) else str(value) for value in settings]
+    levels = [f"({x})" if name == "contrast" else x for x in levels]
+    names = pd.Series([f"{levels[b]} {sign} {levels[a]}" for a, b in pairs[pair]])
+    found = others.iloc[later].reset_index(drop=True)
+    if "contrast" in found:
+        names = found.pop("contrast") + ": " + names
+    found.insert(0, "contrast", names)
+    return found, earlier, later
 
 
 def _pairs(name: str, known: list[str], reference: object) -> list[tuple[int, int]]:
-    pairs = list(combinations(range(len(known)), 2))
-    if reference is not None:
+    if reference is None:
+        check_count(f"Without a reference, the number of values of {name}", len(known), 1, _MOST)
+        pairs = list(combinations(range(len(known)), 2))
+    else:
         if label(reference) not in known:
             raise Error(f"{name} was not evaluated at {reference!r}. {nearest(reference, known)}")
         base = known.index(label(reference))

@@ -1,11 +1,14 @@
 """Estimates as the text of a journal's table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
+from itertools import repeat
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.errors import check_count
+from multilevelcoda_pymc.io.rounding import decimals, number
 
 UNSUPPORTED = "†"
 UNSUPPORTED_NOTE = "the move leaves the range of the data"
@@ -22,26 +25,41 @@ def interval_text(
     summary: pd.DataFrame, null: float | None, digits: int | None = None
 ) -> pd.Series:
     """Each row as 'mean [lower, upper]', starred if the interval excludes `null`."""
-    if digits is None:
-        spreads = summary["sd"][summary["sd"] > 0]
-        digits = (
-            int(np.clip(1 - np.floor(np.log10(spreads.median())), 0, 12)) if len(spreads) else 2
-        )
-    check_count("digits", digits, 0, 15)
+    if digits is not None:
+        check_count("digits", digits, 0, 15)
+    places = decimals(summary["sd"].to_numpy()).tolist() if digits is None else repeat(digits)
 
-    def text(row: pd.Series, is_outside: bool) -> str:
+    def text(row: pd.Series, is_outside: bool, digits: int) -> str:
         feasible = getattr(row, "feasible", 1)
         if feasible == 0:
             return "impossible"
+        if np.isnan(row.lower):
+            return "–"
         star = "*" if null is not None and not row.lower <= null <= row.upper else ""
         star += UNSUPPORTED * is_outside
         note = f" ({np.clip(feasible, 0.01, 0.99):.0%} feasible)" if feasible < 1 else ""
-        return f"{row.mean:.{digits}f} [{row.lower:.{digits}f}, {row.upper:.{digits}f}]{star}{note}"
+        mean, lower, upper = (
+            number(cast(float, x), digits) for x in (row.mean, row.lower, row.upper)
+        )
+        return f"{mean} [{lower}, {upper}]{star}{note}"
 
     columns = summary.columns.intersection(["mean", "lower", "upper", "feasible"])
-    return pd.Series(
-        list(map(text, summary[columns].itertuples(), is_unsupported(summary))), summary.index
-    )
+    cells = map(text, summary[columns].itertuples(), is_unsupported(summary), places)
+    return pd.Series(list(cells), summary.index)
+
+
+def notes_for(cells: pd.DataFrame, ci_prob: float, nulls: Collection[float | None]) -> list[str]:
+    """What the numbers are, and what each mark means that the table has."""
+    text = " ".join(map(str, cells.to_numpy().ravel()))
+    excluded = " or ".join(f"{x:g}" for x in sorted({x for x in nulls if x is not None}))
+    marks = {
+        "]*": f"* The interval excludes {excluded}.",
+        UNSUPPORTED: f"{UNSUPPORTED} {UNSUPPORTED_NOTE.capitalize()}.",
+        "feasible": "Feasible: the share who can make the move. The estimate is theirs.",
+        "impossible": "Impossible: the move would use up a part.",
+    }
+    first = f"Estimates with {100 * ci_prob:g}% intervals."
+    return [first, *(note for mark, note in marks.items() if mark in text)]
 
 
 def substitution_table(
@@ -50,7 +68,6 @@ def substitution_table(
     order: Sequence[str],
     null: float,
     digits: int | None,
-    labels: Mapping[str, str],
 ) -> pd.DataFrame:
     """One delta's rows as a matrix with the receiving part down and the giving part across."""
 
@@ -61,5 +78,4 @@ def substitution_table(
     rows = pd.MultiIndex.from_tuples(
         [(*setting, part) for setting in settings for part in parts], names=[*blocks, "to"]
     )
-    table = table.reindex(index=rows, columns=pd.Index(parts, name="from")).fillna("–")
-    return table.rename(index=dict(labels), columns=dict(labels))
+    return table.reindex(index=rows, columns=pd.Index(parts, name="from")).fillna("–")

@@ -13,17 +13,18 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.arrays import Array, Seed, blocks, new_seed, threaded
-from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.attached import Place, attached
 from multilevelcoda_pymc.columns.expressions import Columns, numeric
 from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data.frames import label
 from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.fitting.summary import describe
+from multilevelcoda_pymc.fitting.summary import Rope, describe, evidence
+from multilevelcoda_pymc.labels import GivenLabels
 from multilevelcoda_pymc.model.binding import Data
 from multilevelcoda_pymc.prediction.components import Regrouping, shared, summed
 from multilevelcoda_pymc.prediction.context import evaluator_for
-from multilevelcoda_pymc.prediction.estimates import check_size, crossed, labelled_draws
+from multilevelcoda_pymc.prediction.estimates import Estimates, check_size, crossed, labelled_draws
 from multilevelcoda_pymc.prediction.hazards import entries
 from multilevelcoda_pymc.prediction.measures import integrated, measure_of
 from multilevelcoda_pymc.prediction.new_series import typed_rows
@@ -68,20 +69,18 @@ class Prediction:
     def _sizes(self) -> list[int]:
         return [len(labels) for labels in self.axes.values()]
 
-    def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
+    def summary(self, ci_prob: float = 0.95, rope: Rope = None) -> pd.DataFrame:
         """A line per `row` (its index label) and component: `mean`, `sd`, `lower`, `upper`."""
-        table = np.empty((len(self.index), prod(self._sizes), 4))
+        names = ["mean", "sd", "lower", "upper", *evidence(np.zeros(1), 0.0, rope)]
+        table = np.empty((len(self.index), prod(self._sizes), len(names)))
 
         def work(rows: Array) -> None:
-            found = describe(np.ascontiguousarray(self.compute(rows).transpose(2, 0, 1)), ci_prob)
+            values = np.ascontiguousarray(self.compute(rows).transpose(2, 0, 1))
+            found = describe(values, ci_prob) | evidence(values, 0.0, rope)
             table[rows] = np.stack(list(found.values()), axis=-1)
 
         list(threaded(work, self.blocks()))
-        axes = ({name: labels} for name, labels in self.axes.items())
-        keys = crossed({"row": self.index.to_flat_index()}, *axes)
-        return keys.join(
-            pd.DataFrame(table.reshape(-1, 4), columns=["mean", "sd", "lower", "upper"])
-        )
+        return self._keys().join(pd.DataFrame(table.reshape(-1, len(names)), columns=names))
 
     @cached_property
     def draws(self) -> xr.DataArray:
@@ -108,9 +107,33 @@ class Prediction:
         """These parts as shares of their own sum."""
         return self._regrouped(shared(self.components, parts), "Share")
 
-    def plot(self, ci_prob: float = 0.95) -> "Figure":
+    def table(
+        self, ci_prob: float = 0.95, digits: int | None = None, labels: GivenLabels = None
+    ) -> pd.DataFrame:
+        """As `Estimates.table`."""
+        return self._estimates().table(ci_prob, digits, labels)
+
+    def contrasts(
+        self, variable: str = "row", reference: object = None, contrast: str | None = None
+    ) -> Estimates:
+        """Between rows, or along another column, as in `Estimates.contrasts`."""
+        return self._estimates().contrasts(variable, reference, contrast)
+
+    def plot(
+        self, ci_prob: float = 0.95, labels: GivenLabels = None, *, ax: Place = None
+    ) -> "Figure":
         """The rows' intervals, in order of their means."""
-        return attached("Prediction.plot")(self, ci_prob)
+        return attached("Prediction.plot")(self, ci_prob, labels, ax)
+
+    def _keys(self) -> pd.DataFrame:
+        axes = ({name: labels} for name, labels in self.axes.items())
+        return crossed({"row": self.index.to_flat_index()}, *axes)
+
+    def _estimates(self) -> Estimates:
+        if not self.index.is_unique:
+            raise Error("Rows are told apart by their index, which repeats. Reset it first.")
+        values = self.draws.to_numpy().reshape(self.count, -1).T
+        return Estimates(self._keys(), values, self.chains, self.quantity, None)
 
     def __repr__(self) -> str:
         count = len(self.index)

@@ -1,5 +1,6 @@
 """The report's methods paragraph and references. Every sentence is read from the fit."""
 
+import re
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
@@ -16,13 +17,28 @@ from multilevelcoda_pymc.terms.series import Autoregression
 from multilevelcoda_pymc.terms.tilts import Strata, TimeVarying
 
 _COMPOSITIONS = (
-    "Le, Dumuid, Stanford and Wiley (2025). Bayesian multilevel compositional data analysis with "
-    "the R package multilevelcoda. Multivariate Behavioral Research. "
+    "Le F, Dumuid D, Stanford TE, Wiley JF (2025). Bayesian multilevel compositional data analysis "
+    "with the R package multilevelcoda. Multivariate Behavioral Research. "
     "doi:10.1080/00273171.2025.2565598"
 )
-_LEVELS = "Le, Stanford, Dumuid and Wiley (2025). Psychological Methods. doi:10.1037/met0000750"
-_SHARES = "Valle, Mintz and Brack (2024). Ecology, e4256. doi:10.1002/ecy.4256"
-_NUTS = "Hoffman and Gelman (2014). The No-U-Turn Sampler. Journal of Machine Learning Research."
+_LEVELS = (
+    "Le F, Stanford TE, Dumuid D, Wiley JF (2025). Bayesian multilevel compositional data "
+    "analysis: introduction, evaluation, and application. Psychological Methods. "
+    "doi:10.1037/met0000750"
+)
+_SHARES = (
+    "Valle D, Mintz J, Brack IV (2024). Estimation and interpretation problems and solutions when "
+    "using proportion covariates in linear regression models. Ecology, e4256. doi:10.1002/ecy.4256"
+)
+_NUTS = (
+    "Hoffman MD, Gelman A (2014). The No-U-Turn Sampler: adaptively setting path lengths in "
+    "Hamiltonian Monte Carlo. Journal of Machine Learning Research 15, 1593–1623."
+)
+_PYMC = (
+    "Abril-Pla O, Andreani V, Carroll C, et al. (2023). PyMC: a modern and comprehensive "
+    "probabilistic programming framework in Python. PeerJ Computer Science 9, e1516. "
+    "doi:10.7717/peerj-cs.1516"
+)
 
 
 def fitted_compositions(surface: Surface) -> list[Coordinates]:
@@ -36,8 +52,8 @@ def is_split(surface: Surface, recipe: Coordinates) -> bool:
     return any(surface.variables.intersection(recipe.columns(level)) for level in recipe.levels)
 
 
-def methods(m: Fit, surfaces: Sequence[Surface], analyses: Sequence[str]) -> list[str]:
-    """A paragraph to adapt for a paper, then what to cite. `analyses` describe the results."""
+def methods(m: Fit, surfaces: Sequence[Surface], analyses: Sequence[str]) -> tuple[str, list[str]]:
+    """A paragraph to adapt for a paper, and what it cites. `analyses` describe the results."""
     recipes = list(
         dict.fromkeys(x for own in surfaces for x in fitted_compositions(own) if not x.lag_means)
     )
@@ -52,7 +68,7 @@ def methods(m: Fit, surfaces: Sequence[Surface], analyses: Sequence[str]) -> lis
         *(_coordinates(m, recipe, recipe in split) for recipe in recipes),
         *_model(m, surfaces),
         *analyses,
-        f"We report {estimates}. This report was made with {packages}.",
+        f"We report {estimates}. We used {packages} (Abril-Pla et al., 2023).",
     ]
     cited = {
         _COMPOSITIONS: bool(recipes),
@@ -60,21 +76,22 @@ def methods(m: Fit, surfaces: Sequence[Surface], analyses: Sequence[str]) -> lis
         **{own.family.source: bool(own.family.source) for own in surfaces},
         _SHARES: any(terms.whole.sums_to_one for own in surfaces for terms in own.shares),
         _NUTS: True,
+        _PYMC: True,
     }
-    return [" ".join(sentences), *(text for text, is_used in cited.items() if is_used)]
+    return " ".join(sentences), sorted(text for text, is_used in cited.items() if is_used)
 
 
 def _coordinates(m: Fit, recipe: Coordinates, has_levels: bool) -> str:
     sentence = (
         f"The parts {shortened(recipe.parts)} were closed to {recipe.total:g} and expressed as "
-        f"{recipe.transform} coordinates"
+        f"{recipe.transform} coordinates (Le, Dumuid et al., 2025)"
     )
     if not has_levels:
         return f"{sentence}."
     center = "latent" if recipe in latent_compositions(m.model.design) else recipe.center
     return (
         f"{sentence}, split into between and within components around each "
-        f"{' and '.join(recipe.idvars)}'s {center} mean."
+        f"{' and '.join(recipe.idvars)}'s {center} mean (Le, Stanford et al., 2025)."
     )
 
 
@@ -87,14 +104,17 @@ def _model(m: Fit, surfaces: Sequence[Surface]) -> Iterator[str]:
         for ids in {own.ids for own in terms.levels}:
             yield f"These were split into each {':'.join(ids)}'s means and departures from them."
     family = "; ".join(
-        own.family.description
-        or f"{own.family.name.replace('_', ' ')} family, {own.link.name} link"
+        (
+            own.family.description
+            or f"{own.family.name.replace('_', ' ')} family, {own.link.name} link"
+        )
+        + re.sub(r"^(\w+).*? \((\d+)\).*", r"; \1, \2", own.family.source)
         for own in (surfaces[:1] if m.design.is_competing else surfaces)
     )
     subset = f" with {spec.subset}" if spec.subset else ""
     yield (
         f"We fitted the Bayesian model {m.formula} ({family}) to {len(m.data):,} rows{subset}, "
-        "with the priors listed above."
+        "with the priors listed in the appendix."
     )
     yield from _sequences(m)
     yield from dict.fromkeys(text for own in m.design.equations for text in _follow_up(own))
@@ -110,8 +130,8 @@ def _model(m: Fit, surfaces: Sequence[Surface]) -> Iterator[str]:
         yield f"The analyst sampled this model, or an extension of it, with {chains}."
     else:
         yield (
-            f"The posterior was sampled by the No-U-Turn Sampler, with {chains} after "
-            f"{settings.tune:,} of warm-up{each}."
+            f"The posterior was sampled by the No-U-Turn Sampler (Hoffman and Gelman, 2014), with "
+            f"{chains} after {settings.tune:,} of warm-up{each}."
         )
     if survey := m.design.survey:
         yield (

@@ -2,25 +2,33 @@
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from os import PathLike
 
 import jinja2
 import matplotlib.pyplot as plt
-import pandas as pd
 from matplotlib.figure import Figure
 
+from multilevelcoda_pymc.data.frames import column_names
 from multilevelcoda_pymc.effects.movable import all_movables
-from multilevelcoda_pymc.errors import Error
+from multilevelcoda_pymc.errors import Error, listing
 from multilevelcoda_pymc.files import write_file
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.io.flat import STUBS, flat_table, printed, with_minus
+from multilevelcoda_pymc.io.rounding import NOTES, rounded
+from multilevelcoda_pymc.labels import GivenLabels, Labels
 from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
-from multilevelcoda_pymc.reporting import results, sections, survival
+from multilevelcoda_pymc.reporting import means, results, sections, survival
+from multilevelcoda_pymc.reporting.items import Exhibit, Finding, Item, Wording
 from multilevelcoda_pymc.reporting.methods import methods
-from multilevelcoda_pymc.reporting.sections import Item
 from multilevelcoda_pymc.simplex.operations import checked_finite
 
-_DPI = 130
+_DPI = 170
+_PIXELS = 115  # on the screen, for each inch of a figure
+
+type _Sections = dict[str, Iterable[Item]]
 
 
 def report(
@@ -28,21 +36,50 @@ def report(
     path: str | PathLike[str],
     delta: float | None = None,
     *,
+    move: tuple[str, str] | None = None,
+    by: str | None = None,
     exposure: str | Mapping[str, float] | None = None,
     time: float | None = None,
-    labels: Mapping[str, str] | None = None,
+    labels: GivenLabels = None,
+    units: Mapping[str, str] | None = None,
     title: str | None = None,
     notes: Sequence[str] = (),
 ) -> None:
-    """Write the sample, model, checks, results and a methods paragraph as one HTML file.
+    """Write a results section as one HTML file. It holds no participant's rows or id.
 
-    It holds no participant's rows or id. `delta` is the amount moved in the substitution tables,
-    by default about 10 minutes' share of a day. `labels` renames parts and the outcome, and
-    `notes` are added to the description of the sample. For a joint model, `exposure` adds its
-    `mediation`. For times to an event, `time` is how long after entry risks are given.
+    It has the findings in sentences, the flow of participants, table one, tables and figures,
+    diagnostics, and a methods paragraph with references.
+
+    Parameters
+    ----------
+    m, path
+        A fit, and the file to write.
+    delta
+        The amount to move. By default about 10 minutes' share of a day.
+    move
+        The giving and the receiving part that the findings tell of. By default the clearest pair.
+    by
+        One of the model's columns, to split table one by. By default a trial's arm.
+    exposure
+        For a joint model: adds the `mediation` of this.
+    time
+        For times to an event: how long after entry risks are given.
+    labels, units
+        New names for columns, parts and levels; and outcomes' units, such as {"bmi": "kg/m²"}.
+    title, notes
+        The page's title, and sentences to add on the participants.
+
+    Returns
+    -------
+    None
+
+    Examples
+    --------
+    >>> mc.report(mc.datasets.example_fit(), "report.html", move=("SB", "MVPA"))
     """
     fits = checked_fit(m).outcomes
-    labels = dict(labels or {})
+    names = Labels(labels)
+    wording = Wording(dict(labels or {}), dict(units or {}))
     if delta is not None and (checked_finite(delta, "delta").ndim or delta <= 0):
         raise Error("delta must be one amount above zero, such as 10.")
     if time is not None and (checked_finite(time, "time").ndim or time <= 0):
@@ -50,100 +87,135 @@ def report(
     surfaces = [surface_of(own) for own in fits]
     if time and not any(map(survival.is_survival, surfaces)):
         raise Error("time= is for times to an event, in the cox or weibull family. Drop it.")
-    content: dict[str, Iterable[Item]] = {
-        "Sample": [*notes, *sections.sample(m, surfaces)],
-        "Model and priors": sections.model(m),
-        "Checks": sections.checks(m, labels),
-        "Coefficients": sections.coefficients(m),
+    pair = _checked_move(move, surfaces)
+    if by in sections.id_columns(m):
+        raise Error(f"A report names no level of {by}. Split table one by another column.")
+    content: _Sections = {
+        "Participants": [
+            *notes,
+            *sections.participants(m, surfaces, by or means.arm(fits[0], surfaces[0])),
+        ]
     }
+    diagnostics: list[Iterable[Item]] = [sections.checks(m, wording)]
     analyses = []
     for own, surface in zip(fits, surfaces, strict=True):
-        found, described = _results(own, surface, delta, time, labels)
-        whose = f": {_subject(surface, labels)}" if fits[1:] else ""
+        found, described = _results(own, surface, delta, pair, time, wording)
+        whose = f": {_subject(surface)}" if fits[1:] else ""
         content |= {f"{heading}{whose}": items for heading, items in found.items()}
-        analyses += (
-            [f"For {_subject(surface, labels)}: {x}" for x in described] if fits[1:] else described
-        )
+        analyses += [f"For {_subject(surface)}: {x}" for x in described] if fits[1:] else described
+        if survival.is_survival(surface):
+            diagnostics.append(survival.hazard_checks(own, surface, wording))
     if exposure is not None:
-        content["Mediation"] = results.mediated(m, exposure, labels)
+        content["Mediation"] = results.mediated(m, exposure, wording)
         analyses.append("Mediated effects are natural ones, averaged over the fitted rows.")
-    content["Methods"] = methods(m, surfaces, analyses)
+    paragraph, references = methods(m, surfaces, analyses)
+    content["Diagnostics"] = chain(*diagnostics)
+    appendix = chain(
+        sections.model(m), sections.coefficients(m), sections.compositions(m, surfaces)
+    )
+
+    page = _Page(wording)
+    subject = names.sentence(" and ".join(map(_subject, surfaces)))
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    subject = " and ".join(_subject(surface, labels) for surface in surfaces)
-    page = environment.get_template("page.html").render(
+    shown = {names.sentence(heading): page.rendered(items) for heading, items in content.items()}
+    shown["Methods"] = [{"text": paragraph}]
+    shown["References"] = [{"reference": text} for text in references]
+    shown["Appendix"] = page.rendered(appendix)
+    text = environment.get_template("page.html").render(
         title=title or f"Analysis of {subject}",
         unconverged=bool(m.convergence_problems()),
-        doubtful=bool(m.problems()),
-        sections={
-            heading: shown
-            for heading, items in content.items()
-            if (shown := [_rendered(x, labels) for x in items])
-        },
+        problems=sections.problems(m),
+        findings=page.findings,
+        sections={heading: items for heading, items in shown.items() if items},
     )
-    write_file(path, page.encode())
+    write_file(path, text.encode())
+
+
+def _checked_move(move: object, surfaces: Sequence[Surface]) -> tuple[str, str] | None:
+    if move is None:
+        return None
+    pair = column_names(move, "move")  # type: ignore[arg-type]
+    known = [own.parts for surface in surfaces for own in all_movables(surface)]
+    if len(pair) != 2 or not any(set(pair) <= set(parts) for parts in known):
+        choices = listing(dict.fromkeys(chain(*known)), 20) or "a composition among the predictors"
+        raise Error(f"move must be the giving and the receiving part, out of {choices}.")
+    return pair
 
 
 def _results(
-    m: Fit, surface: Surface, delta: float | None, time: float | None, labels: dict[str, str]
-) -> tuple[dict[str, Iterable[Item]], list[str]]:
+    m: Fit,
+    surface: Surface,
+    delta: float | None,
+    pair: tuple[str, str] | None,
+    time: float | None,
+    wording: Wording,
+) -> tuple[_Sections, list[str]]:
     """One outcome's sections, and how they were computed."""
     # A composition's effect on its own next day is among the coefficients.
     outcome = surface.response.composition
-    movables = [
-        x
-        for x in all_movables(surface)
-        if not (outcome and x.recipe and x.recipe.is_shift_of(outcome))
+    moves = [
+        results.Moves.of(surface, parts, delta, pair)
+        for parts in all_movables(surface)
+        if not (outcome and parts.recipe and parts.recipe.is_shift_of(outcome))
     ]
-    sets = results.adjusted_sets(m, surface, bool(movables))
-    moves = [(parts, delta or results.default_delta(surface, parts)) for parts in movables]
-    means = "Hazard ratios" if surface.family.has_baseline else "Adjusted means"
-    found: dict[str, Iterable[Item]] = {
-        means: results.adjusted_means(surface, sets, labels),
-        "Pivot coordinates": results.pivots(m, movables, labels),
-        "Substitution": (
-            item
-            for parts, amount in moves
-            for item in results.substitutions(surface, parts, amount, labels)
-        ),
+    sets = means.adjusted_sets(m, surface, bool(moves))
+    found: _Sections = {
+        "Substitution": chain(*(results.substitutions(m, surface, own, wording) for own in moves))
     }
-    described = results.described(surface, bool(sets), bool(movables))
+    described = results.described(surface, bool(sets), bool(moves))
     if survival.is_survival(surface):
         time = time or survival.default_time(m)
-        found["Absolute risk"] = survival.risks(m, surface, moves, time, labels)
-        found["Proportional hazards"] = survival.hazard_checks(m, surface, labels)
+        found["Absolute risk"] = survival.risks(m, surface, moves, time, wording)
         described.append(survival.described(surface, time))
+    heading = "Hazard ratios" if surface.family.has_baseline else "Adjusted means"
+    found[heading] = means.adjusted_means(surface, sets, wording)
+    found["Pivot coordinates"] = results.pivots(m, moves, wording)
     return found, described
 
 
-def _subject(surface: Surface, labels: dict[str, str]) -> str:
+def _subject(surface: Surface) -> str:
     response = surface.response
-    name = (
-        "the composition"
-        if response.composition
-        else str(response.cause or response.event or response.name)
-    )
-    return f"time to {labels.get(name, name)}" if response.event else labels.get(name, name)
+    if response.composition:
+        return "the composition"
+    return f"time to {response.cause or response.event}" if response.event else response.name
 
 
-def _rendered(item: Item, labels: dict[str, str]) -> dict[str, object]:
-    if isinstance(item, pd.DataFrame):
-        table = item.rename(index=labels, columns=labels)
-        return {
-            "table": table.to_html(
-                border=0,
-                na_rep="",
-                formatters={"r_hat": "{:.2f}".format},
-                float_format=lambda x: f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.3g}",
-            )
+class _Page:
+    """Numbers the tables and figures, and gathers the findings."""
+
+    def __init__(self, wording: Wording) -> None:
+        self.findings: list[str] = []
+        self._labels = wording.labels
+        self._names = Labels(wording.labels)
+        self._counts: Counter[str] = Counter()
+
+    def rendered(self, items: Iterable[Item]) -> list[dict[str, object]]:
+        shown: list[dict[str, object]] = []
+        for item in items:
+            if isinstance(item, Finding):
+                self.findings.append(self._names.sentence(item.text))
+            elif isinstance(item, Exhibit):
+                shown.append(self._exhibit(item))
+            else:
+                shown.append({"text": self._names.sentence(item)})
+        return shown
+
+    def _exhibit(self, item: Exhibit) -> dict[str, object]:
+        kind = "Figure" if isinstance(item.content, Figure) else "Table"
+        self._counts[kind] += 1
+        heading = {
+            "number": f"{kind} {self._counts[kind]}",
+            "caption": self._names.sentence(item.caption),
         }
-    if isinstance(item, Figure):
-        buffer = io.BytesIO()
-        item.savefig(buffer, format="png", dpi=_DPI)
-        plt.close(item)
-        text = item.get_supylabel() or item.get_supxlabel()
-        return {
-            "image": base64.b64encode(buffer.getvalue()).decode(),
-            "width": round(96 * item.get_figwidth()),
-            "text": text,
+        if isinstance(item.content, Figure):
+            buffer = io.BytesIO()
+            item.content.savefig(buffer, format="png", dpi=_DPI)
+            plt.close(item.content)
+            image = base64.b64encode(buffer.getvalue()).decode()
+            return heading | {"image": image, "width": round(_PIXELS * item.content.get_figwidth())}
+        table = flat_table(rounded(item.content), self._labels, with_minus)
+        return heading | {
+            "table": printed(table),
+            "stubs": table.attrs[STUBS],
+            "notes": table.attrs[NOTES],
         }
-    return {"text": item}

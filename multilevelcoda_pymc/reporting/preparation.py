@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +12,18 @@ from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.columns.selection import Selection
 from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.composition import Composition
+from multilevelcoda_pymc.data.flow import Flow
 from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.data.parts import read_parts
 from multilevelcoda_pymc.data.totals import closure_advice, shared_total
-from multilevelcoda_pymc.errors import DataError, DataWarning, check_choice, warn
+from multilevelcoda_pymc.errors import DataError, DataWarning, warn
 from multilevelcoda_pymc.formula.algebra import expand
 from multilevelcoda_pymc.formula.syntax import MisplacedError, lagged_name, parse, parse_expression
 from multilevelcoda_pymc.imputation.impute import impute
 from multilevelcoda_pymc.imputation.outcomes import model_columns
-from multilevelcoda_pymc.io.reading import Request, read_table
+from multilevelcoda_pymc.io.reading import Source, Spelling
 from multilevelcoda_pymc.model.specification import chosen_kinds
+from multilevelcoda_pymc.preparation.valid_days import valid_days
 
 _DERIVED = re.compile(r"[bw]?ilr\d*(_.+)?|raw_total")
 
@@ -37,36 +40,49 @@ class Closure:
     center: str
     imputations: int | None
     seed: int
+    min_wear: float | None = None
+    min_days: int | None = None
 
 
 def prepared(
     file: Path,
-    parts: list[str],
+    pieces: list[str],
     ids: list[str],
     time: str | None,
     formula: str,
     families: list[str],
     selection: Selection,
     closure: Closure,
-    reading: dict[str, str | None],
+    spelling: Spelling,
 ) -> list[Composition]:
     """Read the columns that the model needs, and add the coordinates to each imputation."""
-    check_choice("--decimal", reading["decimal"] or ".", (".", ","))
+    source = Source(file, pieces, spelling)
+    parts = source.names(pieces)
     outcomes, named = _names(formula, families, selection)
     named += filter(None, [time])
     others = [name for name in named if not _DERIVED.fullmatch(name) and name not in ids]
     design = [*selection.strata, *selection.psu]
-    frame = read_table(file, Request(parts, others, [*ids, *design], outcomes, **reading))
-    if frame.empty:
-        raise DataError(f"{file} has a header but no rows. Check that it is the right file.")
+    frame = source.frame(parts, others, [*ids, *design], outcomes)
     values = read_parts(frame, parts)
     is_sum = np.isclose(2 * values, np.nansum(values, axis=0), rtol=1e-3).all(1) & (len(values) > 2)
     refuse_rows(frame, is_sum, "The parts are the sums of all other rows", "Delete that total row.")
+    usable = Flow.of(frame, ids, "In the file").onto(frame)
+    if closure.min_wear is not None or closure.min_days:
+        gaps = "keep" if closure.imputation == "all" else "drop"
+        usable = valid_days(
+            frame, parts, closure.min_wear, closure.min_days or 1, ids, missing=gaps
+        )
+        values = read_parts(usable, parts)
+    keeps_zeros = closure.imputation == "keep" or (
+        any(own.takes_zero_parts for own, _ in chosen_kinds(families, None, ()))
+    )
     total = closure.total if closure.total is not None else shared_total(values)
-    if total is None:
+    if total is None and not keeps_zeros:
         raise DataError(f"The rows' parts do not add up to one total. {closure_advice(values)}")
-    usable = frame[_usable(frame, parts, closure)]
-    if closure.imputations:
+    flow = Flow.of(usable)
+    usable = usable[_usable(usable, parts, closure)]
+    flow.without("Missing parts, or only zeros", usable).onto(usable)
+    if closure.imputations and not keeps_zeros:
         # Without --id, the imputation takes its clusters from the formula.
         groups = tuple(ids) or next(
             (bar.ids for _, right in parse(formula) for bar in expand(right).bars), ()
@@ -86,7 +102,7 @@ def prepared(
             imputations=closure.imputations,
             random_seed=closure.seed,
         )
-    elif closure.imputation == "none":
+    elif keeps_zeros or closure.imputation == "none":
         filled = [usable]
     else:
         filled = [impute(usable, parts, closure.detection_limit, rounded=closure.rounded)]
@@ -101,6 +117,7 @@ def prepared(
             center=closure.center,
             time=time,
             missing="keep",
+            zeros="keep" if keeps_zeros else "error",
             rescale=closure.rescale,
         )
         for own in whole
@@ -108,7 +125,7 @@ def prepared(
 
 
 def _names(formula: str, families: list[str], selection: Selection) -> tuple[list[str], list[str]]:
-    """The columns on the left-hand side, and all that the model reads."""
+    """The outcomes that must be numbers, and all the columns that the model reads."""
     text = formula
     try:
         sides = parse(formula)
@@ -117,11 +134,19 @@ def _names(formula: str, families: list[str], selection: Selection) -> tuple[lis
             nodes.append(parse_expression(text := selection.subset))
     except MisplacedError as error:
         raise error.pointing_into(text) from None
-    parameters = {p.name for own, _ in chosen_kinds(families, None, ()) for p in own.parameters}
+    kinds = [own for own, _ in chosen_kinds(families, None, ())]
+    parameters = {p.name for own in kinds for p in own.parameters}
     lefts = [sides[0][0], *(left for left, _ in sides[1:] if left.text not in parameters)]
     outcomes = [name.text for left in lefts for name in left.names()]
     named = [lagged_name(name.text) or name.text for node in nodes for name in node.names()]
-    return outcomes, [*outcomes, *named, *filter(None, [selection.weights])]
+    numeric = [
+        name.text
+        for left, family in zip(lefts, cycle(kinds))
+        if family.outcome not in ("binary", "ordinal", "nominal") or left.kind == "call"
+        for name in left.names()
+        if not re.search(r"['\"]", str(left))  # It is compared with a label.
+    ]
+    return numeric, [*outcomes, *named, *filter(None, [selection.weights])]
 
 
 def _among(frame: pd.DataFrame, filled: pd.DataFrame, parts: list[str]) -> pd.DataFrame:
@@ -129,7 +154,7 @@ def _among(frame: pd.DataFrame, filled: pd.DataFrame, parts: list[str]) -> pd.Da
     others = frame.drop(index=filled.index).assign(**dict.fromkeys(parts, np.nan))
     whole = pd.concat([filled, others]).loc[frame.index]
     whole.attrs = filled.attrs
-    return whole
+    return Flow().onto(whole)
 
 
 def _usable(frame: pd.DataFrame, parts: list[str], closure: Closure) -> Array:

@@ -1,165 +1,167 @@
-"""The report's adjusted means, pivots and substitutions."""
+"""The report's pivots, substitutions and mediation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import combinations
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
-from multilevelcoda_pymc.arrays import is_constant_within
-from multilevelcoda_pymc.data.frames import cluster_ids, clusters
-from multilevelcoda_pymc.data.frames import combinations as cells
-from multilevelcoda_pymc.effects.marginal_means import marginal_means
+from multilevelcoda_pymc.effects.contrasts import link_name
 from multilevelcoda_pymc.effects.mediation import mediation
-from multilevelcoda_pymc.effects.movable import Movable, part_positions
+from multilevelcoda_pymc.effects.movable import Movable
 from multilevelcoda_pymc.effects.pivots import pivot_coord
-from multilevelcoda_pymc.effects.substitution import Substitution, substitution
+from multilevelcoda_pymc.effects.substitution import MOVE, Substitution, substitution
 from multilevelcoda_pymc.errors import Error, FeasibilityWarning, silenced
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.plots.style import MAX_PANELS
-from multilevelcoda_pymc.prediction.differences import Comparable
+from multilevelcoda_pymc.io.rounding import p_value
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.grids import covariates, reference_grid
 from multilevelcoda_pymc.prediction.hazards import has_hazard_ratios
-from multilevelcoda_pymc.prediction.interval_text import UNSUPPORTED, UNSUPPORTED_NOTE
 from multilevelcoda_pymc.prediction.surface import Surface
-from multilevelcoda_pymc.reporting.sections import Items, Labels, id_columns
-from multilevelcoda_pymc.terms.first_rows import FirstRows
-from multilevelcoda_pymc.terms.tilts import Stratum
+from multilevelcoda_pymc.questions.joint_test import joint_test
+from multilevelcoda_pymc.reporting.findings import (
+    Subject,
+    by_clarity,
+    clearest_move,
+    move_sentence,
+)
+from multilevelcoda_pymc.reporting.items import Exhibit, Finding, Items, Wording
 
 _MOST_PLOTTED_PARTS = 8
-_MOST_TABULATED_PARTS = 20
-_MOST_LEVELS = 12
-_MOST_PAIRED_LEVELS = 4
+_MOST_TABULATED_PARTS = 12
+_MOST_FOREST_ROWS = 120
 
 
-def adjusted_sets(m: Fit, surface: Surface, has_moves: bool) -> list[tuple[str, ...]]:
-    """The covariates to show means by: pairs that interact, and any others one at a time."""
-    first = m.equation.term(FirstRows)
-    names = [
-        name
-        for name in covariates(surface)
-        if name not in id_columns(m)
-        and name not in m.design.latent_columns
-        and not (first and name == first.column)
-        and (name not in surface.factors or surface.data[name].nunique() <= _MOST_LEVELS)
-    ]
-    terms = [term.variables for p in m.design.predictors for term in p.products]
-    names = [name for name in names if any(name in own for own in terms)]  # Not offsets.
-    strata = (f for p in m.equation.main.products for f in p.factors if isinstance(f, Stratum))
-    stratifying = {name.text for factor in strata for name in factor.inputs[0].names()}
-    names = [name for name in names if name not in stratifying]
-    ids = cluster_ids(m.data, surface.idvars, surface.groupings)
+@dataclass(frozen=True)
+class Moves:
+    """What is shown of one composition."""
 
-    def is_fixed_per_cluster(name: str) -> bool:
-        codes = cells([m.data[name]], len(m.data))
-        return bool(ids) and is_constant_within(codes, clusters(m.data, ids).codes)
+    parts: Movable
+    delta: float
+    among: list[str]  # none, if there is room for all the parts
+    pair: tuple[str, str]  # the giver and receiver that the findings tell of
+    is_chosen: bool  # by the user, and not by the results
 
-    pairs = [
-        tuple(sorted(pair, key=is_fixed_per_cluster))  # What changes within a cluster is first.
-        for pair in combinations(names, 2)
-        if any(set(pair) <= own for own in terms)
-    ]
-    if has_moves and not surface.response.composition:
-        return pairs
-    return [*pairs, *((name,) for name in names if not any(name in pair for pair in pairs))]
-
-
-def adjusted_means(surface: Surface, sets: list[tuple[str, ...]], labels: Labels) -> Items:
-    for names in sets:
-        if _has_hazards(surface) and surface.family.has_baseline:
-            ratios: Comparable = marginal_means(surface, names, scale="link")
-            for name, kind in zip(names, ("Hazard ratio", "Ratio of hazard ratios"), strict=False):
-                ratios = _contrasts(surface, ratios, name, "ratio")
-                ratios.quantity = f"{kind} by {name}"
-                yield from _estimates(ratios, labels)
-            continue
-        means = marginal_means(surface, names)
-        yield from _estimates(means, labels)
-        changes = _contrasts(surface, means, names[0])
-        yield from _estimates(changes, labels, with_plot=False)
-        if len(names) > 1:
-            gaps = _contrasts(surface, changes, names[1])
-            gaps.quantity = (
-                f"Difference in change: how the difference by {names[0]} differs by {names[1]}"
+    @classmethod
+    def of(
+        cls, surface: Surface, parts: Movable, delta: float | None, pair: tuple[str, str] | None
+    ) -> "Moves":
+        usual = pd.Series(parts.amounts(reference_grid(surface, False)).mean(0), parts.parts)
+        pair = pair if pair and set(pair) <= set(parts.parts) else None
+        among = []
+        if len(parts.parts) > _MOST_TABULATED_PARTS and parts.recipe:
+            pivots = pivot_coord(surface, composition=parts.name or "ilr")
+            among = list(
+                dict.fromkeys([*(pair or ()), *pivots.ranked(_MOST_PLOTTED_PARTS).keys["part"]])
             )
-            yield from _estimates(gaps, labels, with_plot=False)
+        # Ten minutes' share of a day; among many parts, half of the smallest that is shown.
+        delta = delta or float(f"{min([parts.total / 144, *usual[among] / 2]):.1g}")
+        moves = cls(parts, delta, among, pair or ("", ""), pair is not None)
+        return moves if pair else replace(moves, pair=clearest_move(moves.effects(surface), usual))
 
-
-def pivots(m: Fit, movables: list[Movable], labels: Labels) -> Items:
-    for parts in movables:
-        if parts.recipe:
-            yield from _which(parts)
-            yield from _estimates(
-                pivot_coord(m, composition=parts.name or "ilr").readable(), labels
+    def effects(
+        self, surface: Surface, steps: ArrayLike = 1, time: float | None = None
+    ) -> Substitution:
+        with silenced(FeasibilityWarning):  # Tables and plots show it.
+            return substitution(
+                surface,
+                self.delta * np.asarray(steps),
+                # One effect instead of one per category.
+                scale="link" if surface.family.outcome == "ordinal" else "response",
+                composition=self.parts.name or "ilr",
+                contrast="hazard_ratio" if has_hazards(surface) and not time else "difference",
+                time=time,
+                parts=self.among,
             )
 
+    def sentences(
+        self, surface: Surface, result: Substitution, subject: Callable[[str], Subject]
+    ) -> list[str]:
+        """One for each level; of several parts or categories, about the clearest."""
+        own = result.select(from_part=self.pair[0], to_part=self.pair[1])
+        summary = own.summary()
+        if "outcome" in summary and len(clear := by_clarity(own)):
+            summary = summary[summary["outcome"] == clear["outcome"].iloc[0]]
+        return [
+            move_sentence(result, row, self.parts, surface.idvars, subject(row.get("outcome", "")))
+            for _, row in summary.iterrows()
+        ]
 
-def substitutions(surface: Surface, parts: Movable, delta: float, labels: Labels) -> Items:
-    contrast = "hazard_ratio" if _has_hazards(surface) else "difference"
-    # One effect instead of one per category.
-    scale = "link" if surface.family.outcome == "ordinal" else "response"
-    is_plotted = len(parts.parts) <= _MOST_PLOTTED_PARTS
-    chosen = chosen_parts(surface, parts)
-    if chosen:
-        yield f"Moves are shown among the {len(chosen)} parts with the strongest pivots."
-    with silenced(FeasibilityWarning):  # The table and plots show it.
-        result = substitution(
-            surface,
-            delta * np.arange(16) / 5 if is_plotted else delta,
-            scale=scale,
-            composition=parts.name or "ilr",
-            contrast=contrast,
-            parts=chosen,
+
+def pivots(m: Fit, every: list[Moves], wording: Wording) -> Items:
+    for parts in (own.parts for own in every if own.parts.recipe):
+        result = pivot_coord(m, composition=parts.name or "ilr").readable()
+        yield f"A pivot coefficient sets one part against all the others. {_which(parts)}".strip()
+        yield from estimates(result, wording)
+
+
+def substitutions(m: Fit, surface: Surface, moves: Moves, wording: Wording) -> Items:
+    parts = moves.parts
+    result = moves.effects(surface)
+
+    def subject(component: str) -> Subject:
+        if has_hazards(surface):
+            return Subject(f"the hazard of {surface.response.cause or 'the event'}")
+        if surface.family.outcome == "ordinal":
+            return Subject(link_name(surface))
+        return Subject.of(surface, component, wording)
+
+    told = [_which(parts), *moves.sentences(surface, result, subject), *_whole(m, moves, result)]
+    yield Finding(" ".join(filter(None, told)))
+    if context := _which(parts):
+        yield context
+    if moves.among:
+        yield f"Moves are shown among the {len(moves.among)} parts with the strongest pivots."
+    yield Exhibit.of(result.table())
+    strips = len(result.keys.drop(columns=list(MOVE)).drop_duplicates())
+    if strips <= _MOST_PLOTTED_PARTS and len(result.parts) > 2:
+        caption = f"{result.quantity} for every move of {result.amount(moves.delta)}"
+        yield Exhibit(caption, result.plot(kind="heatmap", labels=wording.labels))
+    if strips <= _MOST_PLOTTED_PARTS:
+        receiver = moves.pair[1]
+        is_small = strips * (len(result.parts) - 1) <= _MOST_PLOTTED_PARTS
+        curves = replace(moves, among=moves.among if is_small else list(moves.pair))
+        figure = curves.effects(surface, np.arange(16) / 5).plot(
+            receiver, kind="curves", labels=wording.labels
         )
-    yield from move_table(result, parts, delta, labels)
-    if (
-        is_plotted
-        and len(result.keys.drop(columns=["from_part", "to_part", "delta"]).drop_duplicates())
-        <= MAX_PANELS
-    ):
-        yield from (result.plot(part, labels=labels) for part in parts.parts)
+        yield Exhibit(f"{result.quantity} with more {receiver}, by the amount moved", figure)
 
 
-def chosen_parts(surface: Surface, parts: Movable) -> list[str]:
-    """Those to show moves among; none, if there is room for all."""
-    if len(parts.parts) <= _MOST_TABULATED_PARTS or not parts.recipe:
-        return []
-    strongest = pivot_coord(surface, composition=parts.name or "ilr").ranked(_MOST_PLOTTED_PARTS)
-    return list(strongest.keys["part"].unique())
+def _whole(m: Fit, moves: Moves, result: Substitution) -> Iterator[str]:
+    """One pair was picked from many, so say what holds for them all."""
+    pairs = len(result.parts) * (len(result.parts) - 1) // 2
+    if pairs > 1 and not moves.is_chosen:
+        yield f"This pair was picked as the clearest of {pairs}, so it may look too strong."
+    tests = []
+    recipe = moves.parts.recipe
+    for level in moves.parts.levels if recipe and pairs > 1 else ():
+        with suppress(Error):  # Not every model has such a term.
+            assert recipe is not None
+            p = p_value(joint_test(m, recipe.keyword(level)).extra["p"].item())
+            place = "" if level == "aggregate" else f" {level.replace('_', ' ')}"
+            tests.append(f"p {'< ' + p[1:] if p[0] == '<' else '= ' + p}{place}")
+    if tests:
+        yield f"A joint test of the whole composition gives {' and '.join(tests)}."
 
 
-def default_delta(surface: Surface, parts: Movable) -> float:
-    """Ten minutes' share of a day; among many parts, half of the smallest that is shown."""
-    delta = parts.total / 144
-    if chosen := chosen_parts(surface, parts):
-        usual = parts.amounts(reference_grid(surface, False))[0]
-        delta = min(delta, usual[part_positions(parts.parts, chosen)].min() / 2)
-    return float(f"{delta:.1g}")
-
-
-def move_table(result: Substitution, parts: Movable, delta: float, labels: Labels) -> Items:
-    yield from _which(parts)
-    table = result.table(delta, labels=labels)
-    caption = (
-        f"{result.quantity} when {delta:g} (of {parts.total:g}) moves from the column's part to "
-        f"the row's part. A star marks a 95% interval that excludes {result.null:g}."
-    )
-    if any(UNSUPPORTED in cell for cell in table.to_numpy().ravel()):
-        caption += f" {UNSUPPORTED}: {UNSUPPORTED_NOTE}."
-    yield caption
-    yield table
-
-
-def mediated(m: Fit, exposure: str | Mapping[str, float], labels: Labels) -> Items:
+def mediated(m: Fit, exposure: str | Mapping[str, float], wording: Wording) -> Items:
     found = mediation(m, exposure)
+    summary = found.summary()
+    for _, row in summary[summary["effect"] == "indirect"][:3].iterrows():
+        place = "".join(f", {row[key]}" for key in found.keys if key != "effect")
+        subject = Subject(found.quantity.removeprefix("Difference in "))
+        yield Finding(
+            f"Through the mediators of {exposure}{place}, {subject.was(row, found.null)}."
+        )
     yield (
         f"The effects of {exposure}, directly and through the other outcomes. They are causal only "
         "if nothing unmodelled confounds exposure, mediators and outcome."
     )
-    yield from _estimates(found, labels)
+    yield from estimates(found, wording)
     with suppress(Error):  # Only some mediations can be split.
-        yield from _estimates(found.by_part(), labels)
+        yield from estimates(found.by_part(), wording)
 
 
 def described(surface: Surface, has_means: bool, has_moves: bool) -> list[str]:
@@ -188,31 +190,26 @@ def described(surface: Surface, has_means: bool, has_moves: bool) -> list[str]:
     return sentences
 
 
-def _which(parts: Movable) -> Items:
+def _which(parts: Movable) -> str:
     if parts.base:
-        yield "These moves take place between the baseline and a later wave."
-    elif parts.recipe and parts.recipe.lag_means:
-        yield "These moves take place on the day before."
-    elif parts.name:
-        yield f"These moves are in the composition {parts.name}."
+        return "These moves take place between the baseline and a later wave."
+    if parts.recipe and parts.recipe.lag_means:
+        return "These moves take place on the day before."
+    return (
+        f"These moves are in the composition {parts.name}." if parts.name and parts.recipe else ""
+    )
 
 
-def _has_hazards(surface: Surface) -> bool:
+def has_hazards(surface: Surface) -> bool:
     response = surface.response
     return has_hazard_ratios(surface) and (response.is_censored or surface.family.has_baseline)
 
 
-def _contrasts(
-    surface: Surface, means: Comparable, name: str, kind: str = "difference"
-) -> Comparable:
-    """From the first value; or all pairs of a few levels, whose first may be no baseline."""
-    values = means.keys[name]
-    has_few_levels = name in surface.factors and values.nunique() <= _MOST_PAIRED_LEVELS
-    return means.contrasts(name, None if has_few_levels else values.iloc[0], kind)
-
-
-def _estimates(result: Estimates, labels: Labels, with_plot: bool = True) -> Items:
-    yield f"{result.quantity}."
-    yield result.table().set_axis(["estimate"], axis=1)
-    if with_plot and len(getattr(result, "components", ())) <= MAX_PANELS:
-        yield result.plot(labels=labels)
+def estimates(
+    result: Estimates, wording: Wording, detail: str = "", with_plot: bool = True
+) -> Items:
+    """A table, and a figure if there is more than one estimate."""
+    caption = result.quantity + detail
+    yield Exhibit(caption, result.table().set_axis(["Estimate"], axis=1))
+    if with_plot and 1 < len(result.keys) <= _MOST_FOREST_ROWS:
+        yield Exhibit(caption, result.plot(labels=wording.labels))

@@ -1,31 +1,32 @@
-"""The report's sections, as lists of sentences, tables and figures. All are aggregates."""
+"""The report's sections on the sample, the model and its checks. All are aggregates."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from msgspec.structs import replace
 
+from multilevelcoda_pymc.columns.expressions import numeric
 from multilevelcoda_pymc.columns.follow_up import people
 from multilevelcoda_pymc.columns.response import count_events
+from multilevelcoda_pymc.columns.typed import columns_of
 from multilevelcoda_pymc.data import describe
+from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.coordinates import Coordinates
-from multilevelcoda_pymc.data.frames import clusters
+from multilevelcoda_pymc.data.frames import cluster_ids, clusters, with_columns
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.fitting.summary import divergences
+from multilevelcoda_pymc.plots.canvas import MANY_PANELS
 from multilevelcoda_pymc.plots.checks import plot_ppc
-from multilevelcoda_pymc.plots.style import MANY_PANELS
-from multilevelcoda_pymc.prediction.grids import once_per_cluster
+from multilevelcoda_pymc.prediction.grids import covariates, once_per_cluster
 from multilevelcoda_pymc.prediction.surface import Surface
+from multilevelcoda_pymc.reporting.items import Exhibit, Items, Wording
 from multilevelcoda_pymc.reporting.methods import fitted_compositions, is_split
+from multilevelcoda_pymc.tables.flow import flow
+from multilevelcoda_pymc.tables.table_one import table_one
 
-type Item = str | pd.DataFrame | Figure
-type Items = Iterator[Item]
-type Labels = Mapping[str, str]
-
-
+_MOST_LEVELS = 12
 _WEIGHT = "(weight)"
 
 
@@ -47,8 +48,8 @@ def names_an_id(m: Fit, names: pd.Index) -> np.ndarray:
     return np.array([any(mark in name for mark in marks) for name in names], dtype=bool)
 
 
-def sample(m: Fit, surfaces: Sequence[Surface]) -> Items:
-    yield m.heading()[2].removeprefix("Data:").strip() + "."
+def participants(m: Fit, surfaces: Sequence[Surface], by: str | None) -> Items:
+    yield f"The model was fitted to {m.heading()[2].removeprefix('Data:').strip()}."
     for own in m.outcomes:
         yield from _counts(own)
     if m.design.survey:
@@ -58,6 +59,42 @@ def sample(m: Fit, surfaces: Sequence[Surface]) -> Items:
             f"Results pool {m.imputations} imputations, and the figures below combine them. Up to "
             f"{m.summary()['fmi'].max():.0%} of a parameter's information was missing (fmi)."
         )
+    yield Exhibit.of(flow(m))
+    yield Exhibit.of(_table_one(m, surfaces, by))
+
+
+def _table_one(m: Fit, surfaces: Sequence[Surface], by: str | None) -> pd.DataFrame:
+    rows = m.data
+    outcomes = [own.response for own in surfaces]
+    names = [x for own in outcomes if not own.composition for x in sorted(own.variables)]
+    names += [name for own in surfaces for name in covariates(own)]
+    names += [part for own in surfaces for terms in own.shares for part in terms.whole.parts]
+    weights = outcomes[0].weights
+    hidden = {
+        *id_columns(m),
+        *m.design.latent_columns,
+        *(x.text for x in (weights.names() if weights else ())),
+    }
+    names = [
+        name
+        for name in dict.fromkeys(names)
+        if name not in (*hidden, by)
+        and "(" not in name
+        and (rows[name].dtype != "category" or rows[name].nunique() <= _MOST_LEVELS)
+    ]
+    recipes = dict.fromkeys(
+        x for own in surfaces for x in fitted_compositions(own) if not (x.lag_means or x.base)
+    )
+    for recipe in recipes:
+        rows = _with_parts(rows, recipe, any(recipe == own.composition for own in outcomes))
+    if weights:
+        rows = rows.assign(**{str(weights): np.nan_to_num(numeric(weights, columns_of(m.data)))})
+    ids = outcomes[0].person or cluster_ids(rows, m.design.idvars, m.design.groupings)
+    data = Composition(rows, tuple(recipes)) if recipes else rows
+    return table_one(data, names, by, weights=str(weights) if weights else None, idvar=ids)
+
+
+def compositions(m: Fit, surfaces: Sequence[Surface]) -> Items:
     described = set()
     for own, surface in zip(m.outcomes, surfaces, strict=True):
         for whole in (
@@ -69,8 +106,7 @@ def sample(m: Fit, surfaces: Sequence[Surface]) -> Items:
             )
             rows = _with_parts(own.data, recipe, whole == surface.response.composition)
             for title, table in _descriptions(surface, rows, recipe).items():
-                yield f"{title}{f' ({recipe.name})' if recipe.name else ''}."
-                yield table
+                yield Exhibit(title + f" ({recipe.name})" * bool(recipe.name), table)
 
 
 def _counts(m: Fit) -> Items:
@@ -130,46 +166,49 @@ def _with_parts(rows: pd.DataFrame, recipe: Coordinates, has_parts: bool) -> pd.
         added = dict(
             zip(recipe.parts, recipe.inverse(recipe.read(rows, "aggregate")).T, strict=True)
         )
-    return pd.concat(
-        [rows.drop(columns=list(added), errors="ignore"), pd.DataFrame(added, rows.index)], axis=1
-    )
+    return with_columns(rows.drop(columns=list(added), errors="ignore"), added)
 
 
 def model(m: Fit) -> Items:
     yield from (" ".join(line.split()) for line in m.heading()[:2])
     priors = pd.Series({name: str(prior) for name, prior in m.spec.priors.items()}, name="prior")
-    yield priors[~names_an_id(m, priors.index)].rename_axis("parameter").to_frame()
+    yield Exhibit(
+        "Priors", priors[~names_an_id(m, priors.index)].rename_axis("parameter").to_frame()
+    )
     yield (
         "Default priors apply at the covariates' centres, and so do all those of correlated group "
         "effects. An intercept's prior that the analyst set applies at the predictors' means."
     )
 
 
-def checks(m: Fit, labels: Labels) -> Items:
+def checks(m: Fit, wording: Wording) -> Items:
     summary = m.summary()
     diverged = divergences(m.idata["sample_stats"].to_dataset())
-    problems = m.problems()
-    verdict = "Some checks failed." if problems else "All checks passed."
+    verdict = "Some checks failed, as the findings say." if m.problems() else "All checks passed."
     yield (
         f"{verdict} Divergences: {diverged}. Largest R-hat: {summary['r_hat'].max():.3f}. "
         "Smallest effective "
         f"sample size: {summary['ess_bulk'].min():,.0f} (bulk), {summary['ess_tail'].min():,.0f} "
         "(tail)."
     )
+    for own in m.outcomes:
+        yield from _predictive_check(own, wording)
+
+
+def problems(m: Fit) -> list[str]:
+    """Without the levels of any id."""
     levels = "|".join(
         rf"(?<={re.escape(name + end)}\[)" for name in id_columns(m) for end in ("", ")", "`", "`)")
     )
-    yield from (re.sub(rf"(?:{levels or '$^'}).*?(?=\][':)])", "…", text) for text in problems)
-    for own in m.outcomes:
-        yield from _predictive_check(own, labels)
+    return [re.sub(rf"(?:{levels or '$^'}).*?(?=\][':)])", "…", text) for text in m.problems()]
 
 
-def _predictive_check(m: Fit, labels: Labels) -> Items:
+def _predictive_check(m: Fit, wording: Wording) -> Items:
     if m.encoded.outcome.censoring.max() > 1:
         yield "There is no predictive check for left- or interval-censored outcomes."
     else:
-        yield "Data simulated from the model should resemble the observed data."
-        yield plot_ppc(m, random_seed=0, labels=labels)
+        caption = "The observed data, and data simulated from the model, which should resemble them"
+        yield Exhibit(caption, plot_ppc(m, random_seed=0, labels=wording.labels))
 
 
 def coefficients(m: Fit) -> Items:
@@ -183,4 +222,4 @@ def coefficients(m: Fit) -> Items:
             )
         elif equation.link.name != "identity":
             yield f"Coefficients{whose} are on the {equation.link.name} scale."
-    yield summary[~names_an_id(m, summary.index)].round({"r_hat": 2, "ess_bulk": 0, "ess_tail": 0})
+    yield Exhibit("All parameters, with 95% intervals", summary[~names_an_id(m, summary.index)])

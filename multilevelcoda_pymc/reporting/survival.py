@@ -5,16 +5,16 @@ import numpy as np
 from multilevelcoda_pymc.columns.follow_up import people
 from multilevelcoda_pymc.comparison.proportional_hazards import proportional_hazards
 from multilevelcoda_pymc.effects.marginal_means import marginal_means
-from multilevelcoda_pymc.effects.movable import Movable
-from multilevelcoda_pymc.effects.substitution import substitution
 from multilevelcoda_pymc.effects.time_varying import time_varying
-from multilevelcoda_pymc.errors import Error, FeasibilityWarning, listing, silenced
+from multilevelcoda_pymc.errors import Error, listing
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.plots.style import MAX_PANELS
+from multilevelcoda_pymc.plots.canvas import MAX_PANELS
 from multilevelcoda_pymc.prediction.risks import FEW_BEYOND, reach, risk_name
 from multilevelcoda_pymc.prediction.surface import Surface
-from multilevelcoda_pymc.reporting.results import move_table
-from multilevelcoda_pymc.reporting.sections import Items, Labels, names_an_id
+from multilevelcoda_pymc.reporting.findings import Subject
+from multilevelcoda_pymc.reporting.items import Exhibit, Finding, Items, Wording
+from multilevelcoda_pymc.reporting.results import Moves
+from multilevelcoda_pymc.reporting.sections import names_an_id
 from multilevelcoda_pymc.terms.tilts import Strata
 
 _CURVE_POINTS = 5
@@ -43,10 +43,10 @@ def default_time(m: Fit) -> float:
     return float(f"{np.floor(common / unit + 1e-9) * unit:.1g}")
 
 
-def hazard_checks(m: Fit, surface: Surface, labels: Labels) -> Items:
+def hazard_checks(m: Fit, surface: Surface, wording: Wording) -> Items:
     if m.equation.time_varying:
-        yield "These hazard ratios were allowed to change over time."
-        yield time_varying(m).plot(labels=labels)
+        figure = time_varying(m).plot(labels=wording.labels)
+        yield Exhibit("The hazard ratios that were allowed to change over time", figure)
     try:
         check = proportional_hazards(m)
     except Error as error:
@@ -55,21 +55,21 @@ def hazard_checks(m: Fit, surface: Surface, labels: Labels) -> Items:
     summary = check.summary().set_index("term")
     is_shown = ~names_an_id(m, summary.index)
     flagged = summary.index[summary["flagged"] & is_shown]
-    yield (
+    verdict = (
         f"The hazard ratios of {listing(flagged)} change over time (p < 0.05), so those given here "
         "are averages. Put such a term inside tv(…), or a factor inside strata(…)."
         if len(flagged)
         else "No hazard ratio was found to change over time (all p ≥ 0.05)."
     )
-    yield f"{check.quantity}."
-    yield summary.loc[is_shown, ["mean", "lower", "upper", "chi_square", "df", "p"]]
+    yield verdict
+    if len(flagged):
+        yield Finding(verdict)
+    yield Exhibit(check.quantity, summary.loc[is_shown].drop(columns="flagged"))
     if is_shown.all() and check.periods["term"].nunique() <= MAX_PANELS:
-        yield check.plot(labels=labels)
+        yield Exhibit("Log hazard ratios over time", check.plot(labels=wording.labels))
 
 
-def risks(
-    m: Fit, surface: Surface, moves: list[tuple[Movable, float]], time: float, labels: Labels
-) -> Items:
+def risks(m: Fit, surface: Surface, moves: list[Moves], time: float, wording: Wording) -> Items:
     strata = [
         term
         for term in (m.equation.tilt.terms if m.equation.tilt else ())
@@ -82,14 +82,20 @@ def risks(
         for name in term.variables
     ]
     curve = marginal_means(surface, by, time=np.linspace(0, time, _CURVE_POINTS + 1))
-    yield f"{curve.quantity} within {time:g} of entry, averaged over the people."
-    yield curve.table()[(curve.keys["time"] == time).to_numpy()].set_axis(["estimate"], axis=1)
-    yield curve.plot(labels=labels)
-    for parts, delta in moves:
-        with silenced(FeasibilityWarning):  # The table shows it.
-            result = substitution(surface, delta, composition=parts.name or "ilr", time=time)
-        result.quantity += f" within {time:g}"
-        yield from move_table(result, parts, delta, labels)
+    name = surface.response.name
+    within = f"within {time:g} {wording.units.get(name, f'units of {name}')} of entry"
+    last = curve.select(time=time)
+    caption = f"{curve.quantity} {within}, averaged over the people"
+    yield Exhibit(caption, last.table().set_axis(["Estimate"], axis=1))
+    yield Exhibit(
+        f"{curve.quantity} over time, averaged over the people", curve.plot(labels=wording.labels)
+    )
+    subject = Subject.of_chance(f"{risk_name(surface)} {within}")
+    for own in moves:
+        result = own.effects(surface, time=time)
+        yield Finding(" ".join(own.sentences(surface, result, lambda _: subject)))
+        result.quantity += f" {within}"
+        yield Exhibit.of(result.table().droplevel("time"))
 
 
 def described(surface: Surface, time: float) -> str:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from multilevelcoda_pymc.attached import attached
+from multilevelcoda_pymc.attached import Place, attached
+from multilevelcoda_pymc.labels import GivenLabels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,10 +47,15 @@ class Study:
         return self.designs.join(table).join(counts).reset_index(drop=True)
 
     def plot(
-        self, quantities: str | Sequence[str] | None = None, measure: str = "power"
+        self,
+        quantities: str | Sequence[str] | None = None,
+        measure: str = "power",
+        *,
+        labels: GivenLabels = None,
+        ax: Place = None,
     ) -> "Figure":
         """Curves of "power", "coverage", "bias" or "width" along the grid's first setting."""
-        return attached("Study.plot")(self, quantities, measure)
+        return attached("Study.plot")(self, quantities, measure, labels, ax)
 
     def __repr__(self) -> str:
         return self.summary().to_string(index=False, max_rows=40, float_format="{:.3g}".format)

@@ -50,7 +50,9 @@ class Shares(Amounts, frozen=True, tag="shares"):
     """The covariates, closed to one. Their coefficients sum to zero."""
 
     calls: ClassVar = ("shares",)
-    description: ClassVar = "Covariates that sum to one were given coefficients that sum to zero."
+    description: ClassVar = (
+        "Covariates that sum to one (Valle et al., 2024) were given coefficients that sum to zero."
+    )
 
     @classmethod
     def learn(cls, call: Node, source: Source) -> Self:

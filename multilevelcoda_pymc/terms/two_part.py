@@ -36,8 +36,8 @@ class TwoPart(Amounts, frozen=True, tag="two part"):
         if len(optional) == len(shares):
             raise MisplacedError(
                 call.start,
-                "Every part is zero in some row, which leaves none to take ratios to. Add parts "
-                "together until one always occurs, or use shares(…).",
+                "Every part is zero in some row, which leaves none to take ratios to. Leave out "
+                "unworn days with mc.valid_days, add parts together, or use shares(…).",
             )
         for k in optional:
             if len(np.unique(shares[k][shares[k] > 0])) < 2:

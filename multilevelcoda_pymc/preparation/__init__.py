@@ -1,0 +1,1 @@
+"""From the rows of a study's files to the rows to analyse."""

@@ -1,0 +1,1 @@
+"""Questions about a fit's parameters, and about results."""

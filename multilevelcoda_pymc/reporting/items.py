@@ -1,0 +1,40 @@
+"""What a report is made of."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from multilevelcoda_pymc.io.rounding import TITLE
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A numbered table or figure."""
+
+    caption: str
+    content: pd.DataFrame | Figure
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "Exhibit":
+        return cls(table.attrs[TITLE], table)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Sentences for the top of the page."""
+
+    text: str
+
+
+type Item = str | Exhibit | Finding
+type Items = Iterator[Item]
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The user's names for things, and the units of outcomes. Items hold the original names."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,132 @@
+"""The report's adjusted means, and their contrasts."""
+
+from dataclasses import replace
+from itertools import combinations
+
+from multilevelcoda_pymc.arrays import is_constant_within
+from multilevelcoda_pymc.data.frames import cluster_ids, clusters
+from multilevelcoda_pymc.data.frames import combinations as cells
+from multilevelcoda_pymc.effects.marginal_means import MarginalMeans, marginal_means
+from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.grids import covariates
+from multilevelcoda_pymc.prediction.surface import Surface
+from multilevelcoda_pymc.reporting.findings import (
+    Subject,
+    by_clarity,
+    setting,
+)
+from multilevelcoda_pymc.reporting.items import Finding, Items, Wording
+from multilevelcoda_pymc.reporting.results import estimates, has_hazards
+from multilevelcoda_pymc.reporting.sections import id_columns
+from multilevelcoda_pymc.terms.first_rows import FirstRows
+from multilevelcoda_pymc.terms.tilts import Stratum
+
+_MOST_LEVELS = 12
+_MOST_PAIRED_LEVELS = 4
+_MOST_TOLD = 6  # sentences
+
+
+def adjusted_sets(m: Fit, surface: Surface, has_moves: bool) -> list[tuple[str, ...]]:
+    """The covariates to show means by: pairs that interact, and any others one at a time."""
+    first = m.equation.term(FirstRows)
+    names = [
+        name
+        for name in covariates(surface)
+        if name not in id_columns(m)
+        and name not in m.design.latent_columns
+        and not (first and name == first.column)
+        and (name not in surface.factors or surface.data[name].nunique() <= _MOST_LEVELS)
+    ]
+    terms = [term.variables for p in m.design.predictors for term in p.products]
+    names = [name for name in names if any(name in own for own in terms)]  # Not offsets.
+    strata = (f for p in m.equation.main.products for f in p.factors if isinstance(f, Stratum))
+    stratifying = {name.text for factor in strata for name in factor.inputs[0].names()}
+    names = [name for name in names if name not in stratifying]
+    ids = cluster_ids(m.data, surface.idvars, surface.groupings)
+
+    def is_fixed_per_cluster(name: str) -> bool:
+        codes = cells([m.data[name]], len(m.data))
+        return bool(ids) and is_constant_within(codes, clusters(m.data, ids).codes)
+
+    pairs = [
+        tuple(sorted(pair, key=is_fixed_per_cluster))  # What changes within a cluster is first.
+        for pair in combinations(names, 2)
+        if any(set(pair) <= own for own in terms)
+    ]
+    if has_moves and not surface.response.composition:
+        return pairs
+    return [*pairs, *((name,) for name in names if not any(name in pair for pair in pairs))]
+
+
+def arm(m: Fit, surface: Surface) -> str | None:
+    """The groups whose changes the model compares, if it does."""
+    second = (names[1] for names in adjusted_sets(m, surface, True) if names[1:])
+    return next((name for name in second if m.data[name].nunique() <= _MOST_PAIRED_LEVELS), None)
+
+
+def adjusted_means(surface: Surface, sets: list[tuple[str, ...]], wording: Wording) -> Items:
+    is_hazard = has_hazards(surface) and surface.family.has_baseline
+    for number, names in enumerate(sets):
+        means = marginal_means(surface, names, scale="link" if is_hazard else "response")
+        if number < _MOST_TOLD:
+            yield from _told(
+                surface, means, names, max(1, _MOST_TOLD // len(sets)), is_hazard, wording
+            )
+        if is_hazard:
+            ratios: Estimates = means
+            for name, kind in zip(names, ("Hazard ratio", "Ratio of hazard ratios"), strict=False):
+                ratios = _contrasts(surface, ratios, name, "ratio")
+                ratios.quantity = f"{kind} by {name}"
+                yield from estimates(ratios, wording)
+            continue
+        yield from estimates(means, wording, f" by {' and '.join(names)}, adjusted")
+        changes = _contrasts(surface, means, names[0])
+        yield from estimates(changes, wording, with_plot=False)
+        if len(names) > 1:
+            gaps = _contrasts(surface, changes, names[1])
+            gaps.quantity = "Difference in change"
+            yield from estimates(
+                gaps, wording, f": how the difference by {names[0]} differs by {names[1]}"
+            )
+
+
+def _told(
+    surface: Surface,
+    means: MarginalMeans,
+    names: tuple[str, ...],
+    most: int,
+    is_hazard: bool,
+    wording: Wording,
+) -> Items:
+    """The last value against the first; or with two covariates, how that differs by the second."""
+    kind = "ratio" if is_hazard else "difference"
+    first, *_, last = means.keys[names[0]].unique().tolist()
+    found = means.select(**{names[0]: [first, last]}).contrasts(names[0], contrast=kind)
+    opening = f"With {setting(names[0], last)} against {setting(names[0], first)}"
+    if names[1:]:
+        control, *_, treated = means.keys[names[1]].unique().tolist()
+        found = found.select(**{names[1]: [control, treated]}).contrasts(names[1], contrast=kind)
+        opening = (
+            f"From {setting(names[0], first)} to {setting(names[0], last)}, with "
+            f"{setting(names[1], treated)} against {setting(names[1], control)}"
+        )
+    clauses = []
+    for _, row in by_clarity(found)[:most].sort_index().iterrows():
+        component = row.get(means.component_name, "")
+        subject = Subject("the hazard") if is_hazard else Subject.of(surface, component, wording)
+        change = replace(subject, name=f"the change in {subject.name}") if names[1:] else subject
+        clauses.append(change.was(row, found.null))
+    others = f" Of {len(found.keys)} estimates, that is what was clearest." * (
+        len(found.keys) > most
+    )
+    yield Finding(f"{opening}, {'; '.join(clauses)}.{others}")
+
+
+def _contrasts(
+    surface: Surface, means: Estimates, name: str, kind: str = "difference"
+) -> Estimates:
+    """From the first value; or all pairs of a few levels, whose first may be no baseline."""
+    values = means.keys[name]
+    has_few_levels = name in surface.factors and values.nunique() <= _MOST_PAIRED_LEVELS
+    return means.contrasts(name, None if has_few_levels else values.iloc[0], kind)
