@@ -149,6 +149,7 @@ def analyze(
     from multilevelcoda_pymc.columns.selection import Selection
     from multilevelcoda_pymc.files import check_outputs, replacing
     from multilevelcoda_pymc.io.reading import Spelling
+    from multilevelcoda_pymc.reporting.items import Wording
     from multilevelcoda_pymc.reporting.main_results import check_suffixes, write_main_results
     from multilevelcoda_pymc.reporting.preparation import Closure, prepared
 
@@ -201,7 +202,7 @@ def analyze(
                 assert page is not None
                 options = {"exposure": exposure, "time": horizon, "notes": notes, "units": units}
                 mc.report(m, page, delta, move=pair or None, labels=labels, **options)  # type: ignore[arg-type]
-                write_main_results(m, delta, pair or None, labels, *extras)
+                write_main_results(m, delta, pair or None, Wording(labels, units), *extras)
                 if save:
                     m.save(save)
         except mc.Error as error:

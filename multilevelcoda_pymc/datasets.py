@@ -88,7 +88,7 @@ def _trial() -> pd.DataFrame:
     school = child // 30
     wave = np.arange(len(child)) % 2
     spread = np.array([0.05, 0.1, 0.14, 0.3])
-    logs = np.log([560.0, 500, 330, 50]) + np.outer(wave, [-0.01, 0.04, -0.03, -0.08])
+    logs = np.log([560, 500, 330, 50]) + np.outer(1.0 * wave, [-0.01, 0.04, -0.03, -0.08])
     logs += np.outer(wave * (school % 2), [0, -0.03, 0.01, 0.15])
     logs += rng.normal(0, 0.3 * spread, (16, 4))[school] + rng.normal(0, spread, (480, 4))[child]
     logs += rng.normal(0, 0.7 * spread, logs.shape)

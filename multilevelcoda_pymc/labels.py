@@ -42,6 +42,8 @@ class Labels:
             return self.level(str(value))
         if name in ("to_part", "from_part"):
             return f"{'More' if name == 'to_part' else 'Less'} {self(value)}"
+        if name == "delta":
+            return f"Amount moved: {self(value)}"
         plain = ("part", "outcome", "term", "move", "contrast", "predictor", "parameter", "model")
         return self(value) if name in plain else f"{self(name)} = {self(value)}"
 

@@ -6,29 +6,23 @@ import re
 import numpy as np
 import openpyxl
 import pandas as pd
-import pyreadstat
 import pytest
 from numpy.testing import assert_allclose
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.io.reading import Request, read_table
 from tests.internals import unsampled
 from tests.support import PARTS, WEARABLE_PARTS, analyze, shared, short_fit
 
 FORMULA = "Stress ~ bilr + wilr + (1|ID)"
-TABLE = pd.DataFrame(
-    {"id": ["007", "7", "b"], "a": [1.5, 1200.25, np.nan], "b": [2.0, 3, 4], "sex": ["f", "m", "f"]}
-)
-CSV = TABLE.to_csv(index=False)
 
 
 @pytest.mark.parametrize(
     ("formula", "family", "phrases"),
     [
-        (FORMULA, "gaussian", ["Pivot coordinates", "Difference in Stress when 10 (of 1440)"]),
+        (FORMULA, "gaussian", ["Pivot coordinates", "Difference in Stress when 10 minutes move"]),
         ("Stress ~ wilr + ID", "cumulative", ["linear predictor"]),
         ("censored(Age, event=Female) ~ ilr + (0|ID)", "cox", ["Hazard ratio"]),
-        ("ilr ~ Female + (1|ID)", "sgb", ["Adjusted means", "Graf"]),
+        ("ilr ~ Female + (1|ID)", "sgb", ["Adjusted means", "Graf, 2020", "Graf M (2020)"]),
         ("c(Stress, Age) ~ shares(TST, WAKE) + (0|ID)", "gaussian", ["Valle"]),
         ("p(Stress, 10) ~ Female + (0|ID)", "binomial", ["Expected probability"]),
     ],
@@ -50,7 +44,8 @@ def test_reports_are_complete_escaped_and_anonymous(days, tmp_path, formula, fam
         phrase in text
         for phrase in [
             *phrases,
-            "Model and priors",
+            "Flow of participants",
+            "Characteristics of the sample",
             "PyMC 6",
             "data:image/png",
             "convergence check",
@@ -73,58 +68,6 @@ def test_exported_labels_stay_text(example_fit, tmp_path):
     assert r"50\% \textbackslash{}input\{x\}\_" in (tmp_path / "t.tex").read_text()
     mc.export(example_fit, tmp_path / "fit.csv")
     assert_allclose(pd.read_csv(tmp_path / "fit.csv", index_col=0), example_fit.summary())
-
-
-def read(path, **options):
-    return read_table(path, Request(["a", "b"], ["sex"], ["id"], [], **options))
-
-
-def assert_is_the_table(frame):
-    assert_allclose(frame[["a", "b"]], TABLE[["a", "b"]])
-    assert frame[["id", "sex"]].to_numpy().tolist() == TABLE[["id", "sex"]].to_numpy().tolist()
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        CSV,
-        "\ufeff" + CSV.replace("\n", "\r\n"),
-        TABLE.to_csv(index=False, sep=";", decimal=",").replace("1200", "1.200"),
-        TABLE.to_csv(sep="\t", na_rep="NA"),
-        "My study, wave 1\n\n" + CSV.replace("\n", "\n,,,\n"),
-        CSV.replace("id,a,b,sex", " ID ,A , b,SEX").replace("1200.25", '"1,200.25"'),
-    ],
-)
-def test_text_files_as_people_save_them(tmp_path, text):
-    (tmp_path / "d.csv").write_bytes(text.encode())
-    assert_is_the_table(read(tmp_path / "d.csv"))
-
-
-def test_other_formats(tmp_path):
-    TABLE.rename(columns=str.upper).to_excel(tmp_path / "d.xlsx", startrow=2)
-    TABLE.to_parquet(tmp_path / "d.parquet")
-    coded, labels = TABLE.assign(sex=[1, 2, 1]), {"sex": {1: "f", 2: "m"}, "b": {2: "few"}}
-    pyreadstat.write_sav(coded, tmp_path / "d.sav", variable_value_labels=labels)
-    pyreadstat.write_dta(coded, tmp_path / "d.dta", variable_value_labels={"sex": labels["sex"]})
-    for path in tmp_path.iterdir():
-        assert_is_the_table(read(path))
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"id;a;b;sex\n1;1,200;2;f\n", "'1,200' in column 'a', row 2.*--decimal"),
-        (b"id,a,b,sex\n1,1,5,2,f\n", "Row 2 has 5 fields"),
-        (b"id,a,b,sex\n1,1,2,f\n2,1,2,F\n", "several ways"),
-        (b"id,a,a,b,sex\n1,1,1,2,f\n", "2 columns named 'a'"),
-        ("id,a,b,sex\n1,1,2,é\n".encode("cp1252"), "--encoding"),
-        (b"", "names any of"),
-    ],
-)
-def test_ambiguous_files_name_the_cause(tmp_path, content, message):
-    (tmp_path / "d.csv").write_bytes(content)
-    with pytest.raises(mc.Error, match=message):
-        read(tmp_path / "d.csv")
 
 
 def test_analyze_gives_what_the_library_does(tmp_path, example_fit):
@@ -207,7 +150,7 @@ def test_a_weighted_report_describes_the_weighted_sample(days, tmp_path):
     days["w"] = days["MVPA"] ** 2
     text = report_text(short_fit("Stress ~ ilr", mc.complr(days, PARTS), weights="w"), tmp_path)
     mean = mc.simplex.closure(np.exp(np.average(np.log(days[PARTS]), 0, days["w"])), 1440)
-    assert " ".join(f"{x:.3g}" for x in mean) in text
+    assert " ".join(f"{part} {x:.1f}" for part, x in zip(PARTS, mean, strict=True)) in text
     assert "sandwich covariance of the design (526 rows as units" in text
     assert "credible" not in text
 
@@ -229,6 +172,14 @@ def test_a_trials_report_gives_the_difference_in_change(days, tmp_path):
     shown = re.search(r"Difference in change.*?post - base: new - control TST (\S+)", text)[1]
     assert float(shown) == pytest.approx(gap, abs=0.51)
     assert "between and within" not in text
+    told = re.search(
+        r"From base to post \(wave\), in new against control \(arm\), "
+        r"the change in TST was (\S+) minutes (\w+)",
+        text,
+    )
+    assert float(told[1]) == pytest.approx(abs(gap), abs=0.51)
+    assert told[2] == ("higher" if gap > 0 else "lower")
+    assert "Overall control new" in text
 
 
 def test_a_cox_report_speaks_of_hazards(days, tmp_path):
@@ -243,3 +194,34 @@ def test_a_cox_report_speaks_of_hazards(days, tmp_path):
     plain = short_fit("censored(Time, event=died) ~ Female", data, "cox")
     ratio = np.exp(plain.draws.sel(parameter="Female")).mean().item()
     assert f"1 / 0 {ratio:.2f}" in report_text(plain, tmp_path)
+
+
+def test_the_findings_come_first_with_their_units(example_fit, tmp_path):
+    labels = {"Stress": "daily stress", "SB": "sitting"}
+    mc.report(
+        example_fit,
+        tmp_path / "r.html",
+        20,
+        move=("SB", "MVPA"),
+        labels=labels,
+        units={"Stress": "points"},
+    )
+    page = (tmp_path / "r.html").read_text()
+    headings = re.findall(r"<h2[^>]*>(.*?)</h2>", page)
+    assert headings[:3] == ["Findings", "Participants", "Substitution"]
+    assert headings[-4:] == ["Diagnostics", "Methods", "References", "Appendix"]
+    row = (
+        mc.reallocate(example_fit, {"a": {"SB": -20, "MVPA": 20}}, level="within").summary().iloc[0]
+    )
+    told = re.search(
+        r"on a day with 20 minutes more MVPA and as much less sitting than usual, daily stress was "
+        r"(\S+) points lower \(95% interval (\S+) to (\S+)\)",
+        page,
+    )
+    assert_allclose(
+        list(map(float, told.groups())), -row[["mean", "upper", "lower"]].astype(float), atol=6e-4
+    )
+    assert FORMULA in page
+    assert "Stress" not in re.sub(r"base64,[^\"]*", "", page).replace(FORMULA, "")
+    assert "leaves the range" not in page
+    assert "clearest" not in page

@@ -44,6 +44,7 @@ class Substitution(Estimates):
     parts: tuple[str, ...] = ()
     total: float = 1.0
     pooled: tuple[str, ...] = ()  # covariates whose values all start from the same composition
+    unit: str = ""  # of the deltas, if the total does not tell
 
     def table(  # type: ignore[override]
         self,
@@ -83,13 +84,14 @@ class Substitution(Estimates):
         return captioned(table, title, notes_for(table, ci_prob, [self.null]), labels)
 
     @property
-    def unit(self) -> str:
-        """That of the deltas."""
-        return UNITS.get(self.total, f"units of {self.total:g}")
+    def unit_name(self) -> str:
+        return self.unit or UNITS.get(self.total, "")
 
     def amount(self, delta: float) -> str:
         """Such as '10 minutes'."""
-        return f"{100 * delta:g} percentage points" if self.total == 1 else f"{delta:g} {self.unit}"
+        if self.total == 1 and not self.unit:
+            return f"{100 * delta:g} percentage points"
+        return f"{delta:g} {self.unit_name or f'(of {self.total:g})'}"
 
     def contrasts(
         self, variable: str | None = None, reference: object = None, contrast: str | None = None
@@ -99,7 +101,9 @@ class Substitution(Estimates):
         if not set(MOVE) <= set(found.keys):
             return found
         pooled = tuple(name for name in self.pooled if name in found.keys)
-        return Substitution(**vars(found), parts=self.parts, total=self.total, pooled=pooled)
+        return Substitution(
+            **vars(found), parts=self.parts, total=self.total, pooled=pooled, unit=self.unit
+        )
 
     def plot(  # type: ignore[override]
         self,
@@ -131,7 +135,8 @@ class Substitution(Estimates):
         """
         given = {"to_part": to, "from_part": from_, "level": level, "delta": delta}
         chosen = self.select(**{key: value for key, value in given.items() if value is not None})
-        return attached("Substitution.plot")(chosen, kind, ci_prob, labels, unit, ax)
+        chosen.unit = unit or self.unit
+        return attached("Substitution.plot")(chosen, kind, ci_prob, labels, ax)
 
 
 @for_each_outcome

@@ -74,7 +74,8 @@ def with_minus(text: str) -> str:
 def printed(table: pd.DataFrame) -> list[list[str]]:
     """A flat table's header and rows. A row's outer names are left blank where they repeat."""
     rows = [["" if pd.isna(x) else label(x) for x in row] for row in table.to_numpy()]
-    shown = [[_HEADINGS.get(label(name), label(name)) for name in table.columns]]
+    headings = {table.attrs[TITLE]: "Estimate"} | _HEADINGS | {"": ""}
+    shown = [[headings.get(label(name), label(name)) for name in table.columns]]
     for above, row in zip([[], *rows], rows, strict=False):
         same = sum(row[: k + 1] == above[: k + 1] for k in range(table.attrs[STUBS] - 1))
         shown.append([""] * same + row[same:])

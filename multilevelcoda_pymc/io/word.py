@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_COLUMNS = 63  # Word's own limit
 _MOST_ROWS = 20_000
-_LETTERS = 110  # that a table's line holds on an upright page
+_LETTERS = 120  # that a table's line holds on an upright page
 
 
 def word_tables(tables: Mapping[str, pd.DataFrame]) -> bytes:
@@ -62,9 +62,9 @@ def _texts(frame: pd.DataFrame) -> list[list[str]]:
 def _widths(texts: list[list[str]]) -> list[int]:
     """In letters. Headers and long names wrap."""
     return [
-        2
+        4
         + max(
-            max(map(len, head.split() or [""])),
+            max(map(len, head.split() or [""])) * 6 // 5,
             min(len(head), 14),
             min(max(map(len, ["", *cells])), 36),
         )
@@ -80,11 +80,15 @@ def _add_table(document: "Document", texts: list[list[str]], stubs: int) -> None
     page = document.sections[0]
     room = (page.page_width or 0) - (page.left_margin or 0) - (page.right_margin or 0)
     widths = _widths(texts)
-    letter = min(room / sum(widths), Pt(5.2))
+    # Estimates can wrap at their spaces, so they give way before the rows' names do.
+    letter = Pt(4.6)
+    spare = max(room / letter - sum(widths[:stubs]), 8 * len(widths[stubs:]))
+    sizes = [*widths[:stubs], *(x * min(1, spare / sum(widths[stubs:])) for x in widths[stubs:])]
+    unit = min(letter, room / sum(sizes))
     table = document.add_table(0, len(widths))
     table.autofit = False
-    for column, width in zip(table.columns, widths, strict=True):
-        column.width = Emu(int(letter * width))
+    for column, width in zip(table.columns, sizes, strict=True):
+        column.width = Emu(int(unit * width))
     for number, line in enumerate(texts):
         row = table.add_row()
         if number == 0:  # Repeated on each page.

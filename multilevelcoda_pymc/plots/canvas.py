@@ -43,7 +43,9 @@ class Canvas:
         rows = -(-count // self._columns)
         self._is_own = place is None
         if place is None:
-            height = height or (2.3 if count == 1 else 2.0 if self._columns < 4 else 1.6)
+            height = height or (
+                2.3 if count == 1 else 1.9 if self._columns < 4 else 1.6 if rows < 4 else 1.2
+            )
             size = (PAGE if self._columns > 1 or is_wide else COLUMN, rows * height)
             self.figure = plt.figure(figsize=size, dpi=150, layout="constrained")
             self.axes = [self.figure.add_subplot(rows, self._columns, k + 1) for k in range(count)]
@@ -95,7 +97,7 @@ class Canvas:
         below = wrap("\n".join(filter(None, [x, *notes])), LETTERS_PER_INCH * self.width)
         rows = -(-len(self.axes) // self._columns)
         lines = max(ax.get_title().count("\n") + 1 for ax in self.axes) - 1
-        self.grow(_LINE * (below.count("\n") + 1 + rows * lines))
+        self.grow(_LINE * (below.count("\n") + 1) + rows * (_LINE * lines + self._foot()))
         if legend:
             self._legend(legend, title)
         if self._is_own:
@@ -112,6 +114,14 @@ class Canvas:
                 wrap(y, LETTERS_PER_INCH * inches)
             )
         return self.figure
+
+    def _foot(self) -> float:
+        """The inches that a panel's own labels take below it, beyond one line."""
+        ticks = self.axes[-1].get_xticklabels()
+        texts = [tick.get_text().split("\n") for tick in ticks] or [[""]]
+        if ticks and ticks[0].get_rotation():
+            return max(len(line) for text in texts for line in text) / LETTERS_PER_INCH * 0.8
+        return _LINE * (max(map(len, texts)) - 1 + 2 * self.axes[-1].get_xlabel().count("\n"))
 
     def _legend(self, handles: Handles, title: str) -> None:
         room = LETTERS_PER_INCH * self.width

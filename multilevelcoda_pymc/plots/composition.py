@@ -94,7 +94,7 @@ def plot_variation(comp: Composition, recipe: Coordinates, names: Names, place: 
     matrices = [comp.variation(x, composition=recipe.name or None).to_numpy() for x in levels]
     top = max(np.nanmax(matrix) for matrix in matrices)
     rows = [wrap(name, 18) for name in ticks]
-    height = 0.9 + len(rows) * max(row_height(rows), 0.25) + 0.03 * min(max(map(len, ticks)), 30)
+    height = 0.6 + len(rows) * max(row_height(rows), 0.25)
     is_large = len(rows) > 12
     canvas = Canvas(
         place, len(levels), height, 1 if is_large else len(levels), sharey=True, is_wide=is_large
@@ -140,7 +140,7 @@ def plot_patterns(patterns: ZeroPatterns, labels: GivenLabels, place: Place) -> 
     table = patterns.summary().head(_MOST_PATTERNS)
     ticks = list(map(Names(labels), patterns.parts))
     cells = table.iloc[:, : len(ticks)].to_numpy()
-    height = 0.7 + 0.2 * len(table) + 0.04 * min(max(map(len, ticks)), 30)
+    height = 0.7 + 0.2 * len(table) + 0.05 * min(max(map(len, ticks)), 40)
     canvas = Canvas(place, 2, height, sharey=True)
     grid, bars = canvas.axes
     handles = {}

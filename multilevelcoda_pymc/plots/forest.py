@@ -1,6 +1,6 @@
 """Forest plots: a point and an interval per quantity."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,7 @@ from multilevelcoda_pymc.tables.side_by_side import Results, aligned, as_estimat
 
 _MOST_SERIES = 6
 _MOST_ROWS = 400
+_SHORT = 12  # letters
 
 
 def plot_forest(
@@ -157,6 +158,8 @@ def forest(
         and summary[x].iloc[0] not in ("", "aggregate", "outcome")
     ]
     notes = [", ".join(names.setting(x, summary[x].iloc[0]) for x in fixed)]
+    if "to_part" in down and "from_part" in down and (common := move_names(summary, names)[1]):
+        notes.append(f"All moves are{common}")
     notes += [f"Hollow: {UNSUPPORTED_NOTE}"] * bool(is_unsupported(summary).any())
     label = f"{names.sentence(quantity)} ({100 * ci_prob:g}% interval)"
     return canvas.finish(label, legend=handles if series else None, notes=notes)
@@ -177,9 +180,19 @@ def _roles(summary: pd.DataFrame, keys: list[str]) -> tuple[list[str], list[str]
     return down, series
 
 
+def move_names(summary: pd.DataFrame, names: Names) -> tuple[Callable[[str, str], str], str]:
+    """What to call a pair of parts; and what all the pairs share, where that is long to repeat."""
+    givers, receivers = (summary[key].unique() for key in ("from_part", "to_part"))
+    if len(receivers) == 1 < len(givers) and len(names(receivers[0])) > _SHORT:
+        return lambda giver, _: f"From {names(giver)}", f" to {names(receivers[0])}"
+    if len(givers) == 1 < len(receivers) and len(names(givers[0])) > _SHORT:
+        return lambda _, receiver: f"To {names(receiver)}", f" from {names(givers[0])}"
+    return lambda giver, receiver: f"{names(giver)} → {names(receiver)}", ""
+
+
 def _row_names(summary: pd.DataFrame, down: list[str], names: Names) -> pd.Series:
     if down[:2] == ["from_part", "to_part"]:
-        first = summary["from_part"].map(names) + " → " + summary["to_part"].map(names)
+        first = summary["from_part"].combine(summary["to_part"], move_names(summary, names)[0])
         rest = down[2:]
     else:
         first = summary[down[0]].map(

@@ -83,8 +83,10 @@ def _plot_commonality(result: R2Partition, names: Names, place: Place) -> Figure
         handles[names(name)] = ax.add_patch(shape)
     for members, value in enumerate(result.commonality()["mean"], 1):
         deepest = ndimage.distance_transform_edt(sets == members).argmax()
+        x, y = points.reshape(-1, 2)[deepest]
         ax.text(
-            *points.reshape(-1, 2)[deepest],
+            x,
+            y,
             f"{value:z.3f}",
             ha="center",
             va="center",

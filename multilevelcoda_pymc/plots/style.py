@@ -6,11 +6,12 @@ Series differ by their dashes, markers or hatching too, so they can be told apar
 import textwrap
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
+from matplotlib.ticker import Locator, MaxNLocator, NullLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.labels import Labels
@@ -50,7 +51,7 @@ def hatch(k: int) -> str:
 
 def wrap(text: str, letters: float = _NAME_WIDTH) -> str:
     width = max(int(letters), 8)
-    return "\n".join(textwrap.fill(x, width, break_on_hyphens=False) for x in text.split("\n"))
+    return "\n".join(textwrap.fill(x, width) for x in text.split("\n"))
 
 
 def row_height(names: Sequence[str]) -> float:
@@ -116,6 +117,7 @@ class RatioTicks(Locator):
     def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
         if vmax < 4 * vmin:
             return MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(vmin, vmax)
-        return LogLocator(subs=(1, 2, 5) if vmax < 60 * vmin else (1,), numticks=6).tick_values(
-            vmin, vmax
-        )
+        powers = 10.0 ** np.arange(np.floor(np.log10(vmin)), np.ceil(np.log10(vmax)) + 1)
+        if vmax < 60 * vmin:
+            return np.outer(powers, [1, 2, 5]).ravel().tolist()
+        return powers[np.log10(powers).round() % (1 + len(powers) // 6) == 0].tolist()

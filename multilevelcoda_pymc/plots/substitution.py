@@ -14,7 +14,7 @@ from multilevelcoda_pymc.io.rounding import decimals, number
 from multilevelcoda_pymc.labels import GivenLabels
 from multilevelcoda_pymc.plots.canvas import Canvas, Handles
 from multilevelcoda_pymc.plots.curves import plot_over_time
-from multilevelcoda_pymc.plots.forest import forest
+from multilevelcoda_pymc.plots.forest import forest, move_names
 from multilevelcoda_pymc.plots.style import (
     CURVE_POINTS,
     FONT,
@@ -44,7 +44,6 @@ def plot_substitution(
     kind: str | None,
     ci_prob: float,
     labels: GivenLabels,
-    unit: str | None,
     ax: Place,
 ) -> Figure:
     if kind is not None:
@@ -66,10 +65,10 @@ def plot_substitution(
             else "forest"
         )
     if kind == "curves":
-        return _curves(result, result.summary(ci_prob), ci_prob, names, unit, ax)
+        return _curves(result, result.summary(ci_prob), ci_prob, names, ax)
     delta = keys["delta"].to_numpy()[keys["delta"].abs().argmax()]
     summary = result.select(delta=delta).summary(ci_prob).assign(null=result.null)
-    amount = f"{delta:g} {unit}" if unit else result.amount(delta)
+    amount = result.amount(delta)
     quantity = f"{result.quantity} when {amount} move"
     others = [key for key in keys if key != "delta"]
     if kind == "forest":
@@ -96,13 +95,13 @@ def _curves(
     summary: pd.DataFrame,
     ci_prob: float,
     names: Names,
-    unit: str | None,
     place: Place,
 ) -> Figure:
     """A panel per pair, so that no ribbon hides another and each has the axis that it needs."""
     strips = _strips(result, summary, names)
+    pair, common = move_names(summary, names)
     panels = [
-        ("\n".join(filter(None, [setting, f"{names(giver)} → {names(receiver)}"])), curve)
+        ("\n".join(filter(None, [setting, pair(giver, receiver)])), curve)
         for setting, strip in strips
         for (giver, receiver), curve in strip.groupby(["from_part", "to_part"], sort=False)
     ]
@@ -117,7 +116,7 @@ def _curves(
         ax.locator_params("x", nbins=4, steps=[1, 2, 5, 10])
         canvas.title(ax, title)
     return canvas.finish(
-        f"Amount reallocated ({names(unit or result.unit)})",
+        f"Amount reallocated{common} ({names(result.unit_name) or f'of {result.total:g}'})",
         f"{names.sentence(result.quantity)} ({100 * ci_prob:g}% interval)",
         handles,
         notes=[
@@ -185,11 +184,7 @@ def _heat_map(
     rows = [wrap(names(part), 18) for part in receivers]
     columns = min(len(strips), 2 if size <= 12 else 1)
     longest = max(len(names(part)) for part in givers)
-    height = (
-        0.6
-        + len(rows) * max(row_height(rows), 1.7 / len(rows))
-        + 0.035 * min(longest, 30) * (longest * size > 35)
-    )
+    height = 0.5 + len(rows) * max(row_height(rows), 1.7 / len(rows))
     canvas = Canvas(
         place,
         len(strips),

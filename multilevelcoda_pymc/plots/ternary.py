@@ -44,7 +44,7 @@ def _triangle(place: Place, corners: Sequence[str]) -> tuple[Canvas, "TernaryAxe
         ax.set_axis_off()
         ax = ax.inset_axes((0.14, 0.17, 0.72, 0.68), projection="ternary")
     for axis, corner in zip((ax.taxis, ax.laxis, ax.raxis), corners, strict=True):
-        axis.set_label_text(wrap(corner, 14 if axis is not ax.taxis else 40), fontsize=FONT)
+        axis.set_label_text(wrap(corner, 12 if axis is not ax.taxis else 40), fontsize=FONT)
         axis.set_label_rotation_mode("horizontal")
     ax.tick_params(labelsize=FONT - 2, labelrotation="horizontal")
     ax.grid(color="0.9", linewidth=0.6)
@@ -63,7 +63,13 @@ def plot_ternary(
     if parts is None:  # The first two parts against all the others.
         rest = recipe.parts[2:]
         parts = {part: [part] for part in recipe.parts[:2]} | (
-            {" + ".join(rest) if len(rest) < 4 else "Other": rest} if rest else {}
+            {
+                " + ".join(rest)
+                if len(" + ".join(map(names, rest))) < 25 or not rest[1:]
+                else "Other": rest
+            }
+            if rest
+            else {}
         )
     groups = (
         parts

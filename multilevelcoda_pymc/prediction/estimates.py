@@ -184,11 +184,12 @@ class Estimates:
             raise Error(
                 "These estimates can be negative, so their ratio means nothing. Drop contrast=."
             )
+        joint = "and" if "contrast" in self.keys and " by " in subject else "by"
         return Estimates(
             keys,
             (np.divide if is_ratio else np.subtract)(values[later], values[earlier]),
             self.chains,
-            f"{'Ratio of' if is_ratio else 'Difference in'} {subject} by {name}",
+            f"{'Ratio of' if is_ratio else 'Difference in'} {subject} {joint} {name}",
             float(is_ratio),
             self._shared_extra(earlier, later),
             by=tuple(other for other in self.by if other != name),

@@ -27,7 +27,9 @@ def interval_text(
     """Each row as 'mean [lower, upper]', starred if the interval excludes `null`."""
     if digits is not None:
         check_count("digits", digits, 0, 15)
-    places = decimals(summary["sd"].to_numpy()).tolist() if digits is None else repeat(digits)
+    blocks = summary.get("level", np.zeros(len(summary)))
+    suited = summary["sd"].groupby(blocks).transform(lambda own: decimals(own.to_numpy()))
+    places = suited.tolist() if digits is None else repeat(digits)
 
     def text(row: pd.Series, is_outside: bool, digits: int) -> str:
         feasible = getattr(row, "feasible", 1)

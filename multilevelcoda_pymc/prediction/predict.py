@@ -344,7 +344,7 @@ def common_quantity(quantities: Sequence[str], m: Fit) -> str:
 def outcome_name(surface: Surface) -> str:
     """What to call the outcome in a sentence."""
     if recipe := surface.response.composition:
-        return "share" if recipe.total == 1 and surface.family.takes_zero_parts else "amount"
+        return {1.0: "share", 24.0: "hours", 1440.0: "minutes"}.get(recipe.total, "amount")
     return "outcome" if surface.response.labels else surface.response.name
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.data.frames import label
-from multilevelcoda_pymc.effects.movable import Movable
 from multilevelcoda_pymc.effects.substitution import UNITS, Substitution
 from multilevelcoda_pymc.io.rounding import decimals, number
 from multilevelcoda_pymc.prediction.estimates import Estimates
@@ -14,8 +13,6 @@ from multilevelcoda_pymc.prediction.interval_text import is_unsupported
 from multilevelcoda_pymc.prediction.predict import expected_name
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.reporting.items import Wording
-
-_DAYS = (1440, 24)
 
 
 @dataclass(frozen=True)
@@ -90,13 +87,13 @@ def clearest_move(result: Substitution, usual: pd.Series) -> tuple[str, str]:
 
 
 def move_sentence(
-    result: Substitution, row: pd.Series, parts: Movable, ids: tuple[str, ...], subject: Subject
+    result: Substitution, row: pd.Series, ids: tuple[str, ...], subject: Subject
 ) -> str:
     move = (
         f"{result.amount(row['delta'])} more {row['to_part']} and as much less {row['from_part']}"
     )
     level, _, cluster = row["level"].partition("_")
-    is_day = parts.total in _DAYS
+    is_day = result.unit_name in ("minutes", "hours")
     whom = "people" if is_day and len(ids) == 1 else f"levels of {cluster or ':'.join(ids)}"
     if level == "between":
         opening = f"Between {whom}: with {move} on {'a usual day' if is_day else 'average'}"
@@ -115,9 +112,5 @@ def move_sentence(
     return text
 
 
-def setting(name: str, value: object) -> str:
-    return (
-        f"{name} {value:.3g}"
-        if isinstance(value, float) and not value.is_integer()
-        else f"{name} {label(value)}"
-    )
+def level_text(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) and not value.is_integer() else label(value)

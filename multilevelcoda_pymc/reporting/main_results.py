@@ -10,10 +10,10 @@ from multilevelcoda_pymc.effects.movable import all_movables
 from multilevelcoda_pymc.errors import check_choice
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.io.export import SUFFIXES, export
-from multilevelcoda_pymc.labels import GivenLabels
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.surface import surface_of
 from multilevelcoda_pymc.questions.coefficients import coefficients
+from multilevelcoda_pymc.reporting.items import Wording
 from multilevelcoda_pymc.reporting.means import adjusted_sets
 from multilevelcoda_pymc.reporting.results import Moves
 
@@ -28,18 +28,19 @@ def write_main_results(
     m: Fit,
     delta: float | None,
     pair: tuple[str, str] | None,
-    labels: GivenLabels,
+    wording: Wording,
     table: Path | None,
     figure: Path | None,
 ) -> None:
     """Of the last outcome: its substitutions, or else its adjusted means, or else its slopes."""
     if not (table or figure):
         return
+    labels = wording.labels
     own = m.outcomes[-1]
     surface = surface_of(own)
     result: Estimates
     if movables := all_movables(surface):
-        moves = Moves.of(surface, movables[0], delta, pair)
+        moves = Moves.of(surface, movables[0], delta, pair, wording)
         result = moves.effects(surface)
         drawn = moves.effects(surface, np.arange(16) / 5).plot(moves.pair[1], labels=labels)
     else:

@@ -14,7 +14,7 @@ from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.reporting.findings import (
     Subject,
     by_clarity,
-    setting,
+    level_text,
 )
 from multilevelcoda_pymc.reporting.items import Finding, Items, Wording
 from multilevelcoda_pymc.reporting.results import estimates, has_hazards
@@ -67,12 +67,12 @@ def arm(m: Fit, surface: Surface) -> str | None:
 
 def adjusted_means(surface: Surface, sets: list[tuple[str, ...]], wording: Wording) -> Items:
     is_hazard = has_hazards(surface) and surface.family.has_baseline
-    for number, names in enumerate(sets):
+    # Where covariates interact, as arm and wave do, the others are there for adjustment.
+    told = [names for names in sets if len(names) == len(sets[0])][:_MOST_TOLD]
+    for names in sets:
         means = marginal_means(surface, names, scale="link" if is_hazard else "response")
-        if number < _MOST_TOLD:
-            yield from _told(
-                surface, means, names, max(1, _MOST_TOLD // len(sets)), is_hazard, wording
-            )
+        if names in told:
+            yield from _told(surface, means, names, _MOST_TOLD // len(told), is_hazard, wording)
         if is_hazard:
             ratios: Estimates = means
             for name, kind in zip(names, ("Hazard ratio", "Ratio of hazard ratios"), strict=False):
@@ -103,13 +103,13 @@ def _told(
     kind = "ratio" if is_hazard else "difference"
     first, *_, last = means.keys[names[0]].unique().tolist()
     found = means.select(**{names[0]: [first, last]}).contrasts(names[0], contrast=kind)
-    opening = f"With {setting(names[0], last)} against {setting(names[0], first)}"
+    opening = f"At {level_text(last)} against {level_text(first)} of {names[0]}"
     if names[1:]:
         control, *_, treated = means.keys[names[1]].unique().tolist()
         found = found.select(**{names[1]: [control, treated]}).contrasts(names[1], contrast=kind)
         opening = (
-            f"From {setting(names[0], first)} to {setting(names[0], last)}, with "
-            f"{setting(names[1], treated)} against {setting(names[1], control)}"
+            f"From {level_text(first)} to {level_text(last)} ({names[0]}), in "
+            f"{level_text(treated)} against {level_text(control)} ({names[1]})"
         )
     clauses = []
     for _, row in by_clarity(found)[:most].sort_index().iterrows():

@@ -16,7 +16,7 @@ from multilevelcoda_pymc.effects.movable import all_movables
 from multilevelcoda_pymc.errors import Error, listing
 from multilevelcoda_pymc.files import write_file
 from multilevelcoda_pymc.fitting.fitted import Fit
-from multilevelcoda_pymc.io.flat import STUBS, flat_table, printed, with_minus
+from multilevelcoda_pymc.io.flat import STUBS, flat_table, printed
 from multilevelcoda_pymc.io.rounding import NOTES, rounded
 from multilevelcoda_pymc.labels import GivenLabels, Labels
 from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
@@ -65,7 +65,7 @@ def report(
     time
         For times to an event: how long after entry risks are given.
     labels, units
-        New names for columns, parts and levels; and outcomes' units, such as {"bmi": "kg/m²"}.
+        New names for columns, parts and levels; and the units of outcomes and parts.
     title, notes
         The page's title, and sentences to add on the participants.
 
@@ -114,11 +114,11 @@ def report(
         sections.model(m), sections.coefficients(m), sections.compositions(m, surfaces)
     )
 
-    page = _Page(wording)
+    page = _Page(wording, m.formula)
     subject = names.sentence(" and ".join(map(_subject, surfaces)))
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     shown = {names.sentence(heading): page.rendered(items) for heading, items in content.items()}
-    shown["Methods"] = [{"text": paragraph}]
+    shown["Methods"] = page.rendered([" ".join(paragraph.split())])
     shown["References"] = [{"reference": text} for text in references]
     shown["Appendix"] = page.rendered(appendix)
     text = environment.get_template("page.html").render(
@@ -154,7 +154,7 @@ def _results(
     # A composition's effect on its own next day is among the coefficients.
     outcome = surface.response.composition
     moves = [
-        results.Moves.of(surface, parts, delta, pair)
+        results.Moves.of(surface, parts, delta, pair, wording)
         for parts in all_movables(surface)
         if not (outcome and parts.recipe and parts.recipe.is_shift_of(outcome))
     ]
@@ -183,7 +183,8 @@ def _subject(surface: Surface) -> str:
 class _Page:
     """Numbers the tables and figures, and gathers the findings."""
 
-    def __init__(self, wording: Wording) -> None:
+    def __init__(self, wording: Wording, formula: str) -> None:
+        self._formula = " ".join(formula.split())
         self.findings: list[str] = []
         self._labels = wording.labels
         self._names = Labels(wording.labels)
@@ -197,7 +198,8 @@ class _Page:
             elif isinstance(item, Exhibit):
                 shown.append(self._exhibit(item))
             else:
-                shown.append({"text": self._names.sentence(item)})
+                pieces = map(self._names.sentence, item.split(self._formula))
+                shown.append({"text": self._formula.join(pieces)})
         return shown
 
     def _exhibit(self, item: Exhibit) -> dict[str, object]:
@@ -213,7 +215,7 @@ class _Page:
             plt.close(item.content)
             image = base64.b64encode(buffer.getvalue()).decode()
             return heading | {"image": image, "width": round(_PIXELS * item.content.get_figwidth())}
-        table = flat_table(rounded(item.content), self._labels, with_minus)
+        table = flat_table(rounded(item.content), self._labels, str)
         return heading | {
             "table": printed(table),
             "stubs": table.attrs[STUBS],

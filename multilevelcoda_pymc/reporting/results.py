@@ -43,10 +43,16 @@ class Moves:
     among: list[str]  # none, if there is room for all the parts
     pair: tuple[str, str]  # the giver and receiver that the findings tell of
     is_chosen: bool  # by the user, and not by the results
+    unit: str
 
     @classmethod
     def of(
-        cls, surface: Surface, parts: Movable, delta: float | None, pair: tuple[str, str] | None
+        cls,
+        surface: Surface,
+        parts: Movable,
+        delta: float | None,
+        pair: tuple[str, str] | None,
+        wording: Wording,
     ) -> "Moves":
         usual = pd.Series(parts.amounts(reference_grid(surface, False)).mean(0), parts.parts)
         pair = pair if pair and set(pair) <= set(parts.parts) else None
@@ -58,14 +64,15 @@ class Moves:
             )
         # Ten minutes' share of a day; among many parts, half of the smallest that is shown.
         delta = delta or float(f"{min([parts.total / 144, *usual[among] / 2]):.1g}")
-        moves = cls(parts, delta, among, pair or ("", ""), pair is not None)
+        unit = next((wording.units[x] for x in parts.parts if x in wording.units), "")
+        moves = cls(parts, delta, among, pair or ("", ""), pair is not None, unit)
         return moves if pair else replace(moves, pair=clearest_move(moves.effects(surface), usual))
 
     def effects(
         self, surface: Surface, steps: ArrayLike = 1, time: float | None = None
     ) -> Substitution:
         with silenced(FeasibilityWarning):  # Tables and plots show it.
-            return substitution(
+            result = substitution(
                 surface,
                 self.delta * np.asarray(steps),
                 # One effect instead of one per category.
@@ -75,6 +82,7 @@ class Moves:
                 time=time,
                 parts=self.among,
             )
+        return replace(result, unit=self.unit)
 
     def sentences(
         self, surface: Surface, result: Substitution, subject: Callable[[str], Subject]
@@ -85,7 +93,7 @@ class Moves:
         if "outcome" in summary and len(clear := by_clarity(own)):
             summary = summary[summary["outcome"] == clear["outcome"].iloc[0]]
         return [
-            move_sentence(result, row, self.parts, surface.idvars, subject(row.get("outcome", "")))
+            move_sentence(result, row, surface.idvars, subject(row.get("outcome", "")))
             for _, row in summary.iterrows()
         ]
 
@@ -103,7 +111,9 @@ def substitutions(m: Fit, surface: Surface, moves: Moves, wording: Wording) -> I
 
     def subject(component: str) -> Subject:
         if has_hazards(surface):
-            return Subject(f"the hazard of {surface.response.cause or 'the event'}")
+            return Subject(
+                f"the hazard of {surface.response.cause or surface.response.event or 'the event'}"
+            )
         if surface.family.outcome == "ordinal":
             return Subject(link_name(surface))
         return Subject.of(surface, component, wording)

@@ -63,7 +63,9 @@ def hazard_checks(m: Fit, surface: Surface, wording: Wording) -> Items:
     )
     yield verdict
     if len(flagged):
-        yield Finding(verdict)
+        yield Finding(
+            "Some hazard ratios change over time (see Diagnostics), so they are averages."
+        )
     yield Exhibit(check.quantity, summary.loc[is_shown].drop(columns="flagged"))
     if is_shown.all() and check.periods["term"].nunique() <= MAX_PANELS:
         yield Exhibit("Log hazard ratios over time", check.plot(labels=wording.labels))

@@ -98,6 +98,8 @@ def aligned(
     # One outcome of each is what the results' own names say.
     if "outcome" in keys[1:] and all(own["outcome"].nunique() == 1 for own in summaries.values()):
         keys.remove("outcome")
+    if keys[1:] and all(set(own.get("level", [""])) == {"aggregate"} for own in summaries.values()):
+        keys.remove("level")
     return keys, summaries
 
 
