@@ -188,3 +188,29 @@ def test_a_start_stop_file_becomes_a_table_and_a_figure(tmp_path):
     assert f"{people['died'].sum()} among 400 people" in repr(m)
     assert (tmp_path / "f.pdf").read_bytes().startswith(b"%PDF")
     assert (tmp_path / "t.docx").read_bytes().startswith(b"PK")
+
+
+DAYS = ["id,sleep,sit,sex", "1,450,700,f", "1,480,650,f", "2,400,720,m", "2,390,610,m"]
+
+
+def test_a_row_of_units_is_left_out(tmp_path):
+    (tmp_path / "clean.csv").write_text("\n".join(DAYS))
+    (tmp_path / "units.csv").write_text("\n".join([DAYS[0], ",min,min,", *DAYS[1:]]))
+    with pytest.warns(mc.DataWarning, match="Row 2 holds no data"):
+        found = mc.read(tmp_path / "units.csv")
+    pd.testing.assert_frame_equal(found, mc.read(tmp_path / "clean.csv"))
+
+
+@pytest.mark.parametrize("last", ["Total,1720,2680,", ",1720,2680,", "6,1720,2680,all"])
+def test_a_total_row_is_refused_though_no_parts_are_named(tmp_path, last):
+    (tmp_path / "days.csv").write_text("\n".join([*DAYS, last]))
+    with pytest.raises(mc.Error, match="sums of all other rows in row 6"):
+        mc.read(tmp_path / "days.csv")
+
+
+def test_sparse_counts_are_not_taken_for_totals(tmp_path):
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        counts = pd.DataFrame(rng.poisson(0.4, (12, 20))).add_prefix("species")
+        counts.to_csv(tmp_path / "counts.csv", index=False)
+        pd.testing.assert_frame_equal(mc.read(tmp_path / "counts.csv"), counts)

@@ -31,6 +31,7 @@ from multilevelcoda_pymc.errors import (
 )
 from multilevelcoda_pymc.io.cells import key, sheet_rows, table_in, text_rows
 from multilevelcoda_pymc.io.labelled_files import LABELLED, as_factor, read_labelled, refuse_codes
+from multilevelcoda_pymc.io.margins import refuse_totals, without_units
 from multilevelcoda_pymc.io.values import Cells, decimal_mark, with_dates
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -63,8 +64,9 @@ def read(
 ) -> pd.DataFrame:
     """Read a CSV or other text file, perhaps gzipped; or Excel, Parquet, SPSS, Stata or SAS.
 
-    Separators, title rows, blank rows, decimal commas and the usual marks of missing values are
-    recognised. Whatever is ambiguous is refused, with the argument that settles it.
+    Separators, title rows, a row of units, blank rows, decimal commas and the usual marks of
+    missing values are recognised. Whatever is ambiguous is refused, with the argument that
+    settles it.
 
     Parameters
     ----------
@@ -131,7 +133,7 @@ class Source:
                     rows, self._separator = sheet_rows(path, spelling.sheet, hints), ""
                 else:
                     rows, self._separator = text_rows(path, spelling.encoding, hints)
-                self._cells = _headed(table_in(rows, spelling.table, hints, path))
+                self._cells = without_units(_headed(table_in(rows, spelling.table, hints, path)))
         if self._cells.empty:
             raise DataError(f"{path} has a header but no rows. Check that it is the right file.")
 
@@ -163,6 +165,7 @@ class Source:
         texts = set(ids) - set(others or ())
         frame = self._typed(places, named, texts, {*parts, *numeric}).dropna(how="all")
         frame = frame.assign(**self._minutes(frame, parts, texts))
+        refuse_totals(frame)
         for name, levels in self._spelling.levels.items():
             frame[name] = _ordered(frame, name, list(map(label, levels)))
         return frame

@@ -13,7 +13,7 @@ from multilevelcoda_pymc.data.occasions import parsed_dates
 from multilevelcoda_pymc.errors import DataError, DataWarning, listing, row_listing, warn
 from multilevelcoda_pymc.io.cells import key
 
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", ".")
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", ".")
 _SPREADSHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!|GETTING_DATA)"
 _WIDE_DIGITS = str.maketrans("０１２３４５６７８９．－＋−：", "0123456789.-+-:")
 _GROUPED = r"[-+]?[1-9]\d{0,2}([.,]\d{3})+"
@@ -37,7 +37,7 @@ class Cells:
                 f"({listing(text[failed], 3)}), in {row_listing(rows)}. They count as missing.",
                 DataWarning,
             )
-        self._text = text.mask(failed | text.str.lower().isin(_MISSING))
+        self._text = text.mask(failed | text.str.lower().isin(MISSING))
 
     @property
     def typed(self) -> pd.Series:

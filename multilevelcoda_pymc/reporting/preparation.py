@@ -13,7 +13,6 @@ from multilevelcoda_pymc.columns.selection import Selection
 from multilevelcoda_pymc.data.complr import complr
 from multilevelcoda_pymc.data.composition import Composition
 from multilevelcoda_pymc.data.flow import Flow
-from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.data.parts import read_parts
 from multilevelcoda_pymc.data.totals import closure_advice, shared_total
 from multilevelcoda_pymc.errors import DataError, DataWarning, warn
@@ -64,8 +63,6 @@ def prepared(
     design = [*selection.strata, *selection.psu]
     frame = source.frame(parts, others, [*ids, *design], outcomes)
     values = read_parts(frame, parts)
-    is_sum = np.isclose(2 * values, np.nansum(values, axis=0), rtol=1e-3).all(1) & (len(values) > 2)
-    refuse_rows(frame, is_sum, "The parts are the sums of all other rows", "Delete that total row.")
     usable = Flow.of(frame, ids, "In the file").onto(frame)
     if closure.min_wear is not None or closure.min_days:
         gaps = "keep" if closure.imputation == "all" else "drop"
