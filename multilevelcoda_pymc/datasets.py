@@ -39,6 +39,22 @@ def load(name: str) -> pd.DataFrame:
 
     "trial" has 480 children (`Child`) in 16 schools (`School`), which were randomised to an `Arm`,
     with their usual day in `Sleep`, `SB`, `LPA` and `MVPA` at each `Wave`; and `Age` and `Sex`.
+
+    Parameters
+    ----------
+    name
+        "sleep_wake", "cohort", "meadow" or "trial".
+
+    Returns
+    -------
+    pandas.DataFrame
+        The same values at every call.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.datasets.load("cohort").shape
+    (3000, 11)
     """
     makers = {"trial": _trial, "sleep_wake": _sleep_wake, "cohort": _cohort, "meadow": _meadow}
     check_choice("name", name, list(makers))
@@ -54,6 +70,7 @@ def example_composition() -> Composition:
 
     Examples
     --------
+    >>> import multilevelcoda_pymc as mc
     >>> mc.datasets.example_composition().parts
     ('TST', 'WAKE', 'MVPA', 'LPA', 'SB')
     """
@@ -69,6 +86,7 @@ def example_fit() -> Fit:
 
     Examples
     --------
+    >>> import multilevelcoda_pymc as mc
     >>> len(mc.datasets.example_fit().data) > 700
     True
     """

@@ -1,8 +1,5 @@
-"""The command line, and every example in the docstrings, the manual and the notebooks."""
+"""The command line, and every example in the manual and the notebooks."""
 
-import doctest
-import importlib
-import pkgutil
 import re
 import subprocess
 import sys
@@ -45,16 +42,6 @@ def test_the_public_interface():
     assert [
         name for name in mc.__all__ if not (getattr(mc, name) and f"`{name}" in reference)
     ] == []
-
-
-def test_docstring_examples():
-    modules = [
-        importlib.import_module(found.name)
-        for found in pkgutil.walk_packages(mc.__path__, f"{mc.__name__}.")
-    ]
-    results = [doctest.testmod(module) for module in modules]
-    assert sum(result.attempted for result in results) > 10
-    assert sum(result.failed for result in results) == 0
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")

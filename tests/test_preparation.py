@@ -124,3 +124,27 @@ def test_a_diary_from_four_to_four():
     day = mc.from_episodes(diary, "what", "from", "to", day_start="04:00")
     assert day[["sleep", "awake", "tv", "gap"]].to_numpy().tolist() == [[390, 900, 150, 0]]
     assert mc.from_episodes(diary, "what", "from", "to")["sleep"].tolist() == [180, 210]
+
+
+@pytest.mark.parametrize(
+    ("episodes", "day_start"),
+    [
+        # Dated by the calendar, by the diary's day, and by the morning after.
+        ([(1, "01:00", "07:00"), (1, "07:00", "01:00"), (2, "01:00", "07:00")], "04:00"),
+        ([(1, "04:00", "07:00"), (1, "07:00", "01:00"), (1, "01:00", "04:00")], "04:00"),
+        ([(1, "23:00", "05:00"), (1, "05:00", "23:00"), (2, "23:00", "06:00")], "00:00"),
+    ],
+)
+def test_each_way_to_date_episodes_gives_the_same_day(episodes, day_start):
+    diary = pd.DataFrame(episodes, columns=["day", "start", "end"])
+    diary["what"] = ["sleep", "wake", "sleep"]
+    if day_start == "00:00":
+        diary.loc[3] = [2, "06:00", "22:00", "wake"]
+    days = mc.from_episodes(diary, "what", "start", "end", day_start=day_start).set_index("day")
+    assert days.loc[1, ["sleep", "wake", "gap"]].tolist() == [360, 1080, 0]
+
+
+def test_nights_without_sleep_are_left_out_however_common_and_days_without_work_stay():
+    days = pd.DataFrame({"sleep": [450, 0, 0, 480, 500], "work": [480, 500, 450, 0, 0]})
+    days["rest"] = 1440 - days.sum(axis=1)
+    assert mc.valid_days(days, list(days)).index.tolist() == [0, 3, 4]

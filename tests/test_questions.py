@@ -167,3 +167,35 @@ def test_table_one_counts_each_person_once_with_their_weight(days):
     plain = mc.table_one(comp, median="Stress")["Overall"]
     assert_allclose(plain[-5:].astype(float), comp.mean(), atol=0.051)
     assert float(plain.iloc[2].split()[0]) == pytest.approx(people["Stress"].median(), abs=0.051)
+
+
+def test_chosen_moves_keep_their_cells(example_fit):
+    moves = mc.substitution(example_fit, 10)
+    whole = moves.table(digits=3)
+    for chosen in ({"to_part": "MVPA"}, {"from_part": "SB"}, {"to_part": "LPA", "from_part": "SB"}):
+        table = moves.select(**chosen).table(digits=3)
+        assert (table != "–").all(axis=None)
+        assert table.equals(whole.loc[table.index, table.columns])
+
+
+def test_a_long_tailed_ratio_is_shown_by_its_median(days):
+    days = days.assign(y=days["Stress"] > 4, year=days["Time"] + 60)
+    m = short_fit("y ~ Female * year", days, family="bernoulli")
+    ratios = np.exp(m.draws.sel(parameter="Female"))
+    assert ratios.mean() > 5 * ratios.median()
+    shown = m.table(digits=6, exponentiate=True).loc["Female"].item()
+    assert float(shown.split()[0]) == pytest.approx(ratios.median().item(), abs=1e-6)
+    assert m.summary(exponentiate=True).loc["Female", "median"] == pytest.approx(ratios.median())
+
+
+def test_tables_of_tests_show_the_tests(example_fit):
+    assert list(mc.joint_test(example_fit).table())[1:] == ["chi_square", "df", "p"]
+    probability = mc.hypothesis(example_fit, "sigma > 0").table()["probability"]
+    assert probability.item() == "1.000"
+
+
+def test_labelling_twice_does_no_harm(comp, tmp_path):
+    labels = {"TST": "Night TST", "Female = 1": "Women"}
+    mc.export(mc.table_one(comp, by="Female", labels=labels), tmp_path / "t.csv", labels)
+    text = (tmp_path / "t.csv").read_text()
+    assert (text.count("Night"), text.count("Women")) == (1, 1)

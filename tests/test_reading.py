@@ -214,3 +214,29 @@ def test_sparse_counts_are_not_taken_for_totals(tmp_path):
         counts = pd.DataFrame(rng.poisson(0.4, (12, 20))).add_prefix("species")
         counts.to_csv(tmp_path / "counts.csv", index=False)
         pd.testing.assert_frame_equal(mc.read(tmp_path / "counts.csv"), counts)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ([*DAYS, "Mean,430,670,"], "means of the others"),
+        (["Control,,,", *DAYS, ",,,", "Treated,,,", *DAYS], "tables 'Control', 'Treated'"),
+        ([DAYS[0], '1,450,700,"f', *DAYS[2:], '3,400,700,m"'], "quote in row 2"),
+        ([DAYS[0], "1,7:30:00,16.5,f", "2,8:00:00,16,m"], "seems to be in hours"),
+    ],
+)
+def test_what_would_be_misread_is_refused(tmp_path, lines, message):
+    (tmp_path / "days.csv").write_text("\n".join(lines))
+    with pytest.raises(mc.Error, match=message):
+        mc.read(tmp_path / "days.csv", ["sleep", "sit"])
+
+
+def test_clock_times_and_birth_dates_are_not_reinterpreted(tmp_path):
+    (tmp_path / "a.csv").write_text("born,bedtime\n15/02/60,23:10\n25/07/80,23:40")
+    assert mc.read(tmp_path / "a.csv").loc[0].tolist() == ["15/02/60", "23:10"]
+
+
+def test_spss_durations_do_not_wrap_at_a_day(tmp_path):
+    seconds = pd.DataFrame({"sit": [27000.0, 86400, 97200]})
+    pyreadstat.write_sav(seconds, tmp_path / "a.sav", variable_format={"sit": "TIME8"})
+    assert mc.read(tmp_path / "a.sav", "sit")["sit"].tolist() == [450, 1440, 1620]

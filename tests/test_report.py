@@ -8,8 +8,10 @@ import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from typer.testing import CliRunner
 
 import multilevelcoda_pymc as mc
+from multilevelcoda_pymc.cli import app
 from tests.internals import unsampled
 from tests.support import PARTS, WEARABLE_PARTS, analyze, shared, short_fit
 
@@ -214,7 +216,8 @@ def test_the_findings_come_first_with_their_units(example_fit, tmp_path):
         mc.reallocate(example_fit, {"a": {"SB": -20, "MVPA": 20}}, level="within").summary().iloc[0]
     )
     told = re.search(
-        r"on a day with 20 minutes more MVPA and as much less sitting than usual, daily stress was "
+        r"with 20 minutes more MVPA and as much less sitting than their own average, "
+        r"daily stress was "
         r"(\S+) points lower \(95% interval (\S+) to (\S+)\)",
         page,
     )
@@ -225,3 +228,52 @@ def test_the_findings_come_first_with_their_units(example_fit, tmp_path):
     assert "Stress" not in re.sub(r"base64,[^\"]*", "", page).replace(FORMULA, "")
     assert "leaves the range" not in page
     assert "clearest" not in page
+
+
+def findings_of(m, path, **options):
+    mc.report(m, path / "r.html", **options)
+    page = html.unescape(re.sub(r"base64,[^\"]*", "", (path / "r.html").read_text()))
+    return page.split("</h2>")[1], page
+
+
+def test_labels_leave_the_reports_own_words_alone(days, tmp_path):
+    days["ses"] = np.take(["higher", "lower", "middle"], days["ID"] % 3)
+    days["y"] = days["Stress"] - 5.0 * (days["ses"] == "middle")
+    m = short_fit("y ~ ses", days)
+    findings, page = findings_of(m, tmp_path, labels={"lower": "Poor", "higher": "Rich"})
+    assert re.search(r"At middle against Rich of ses, y was \S+ lower", findings)
+    assert "At Poor against Rich" in findings
+    assert "Poor - Rich" in page
+
+
+def test_a_trials_findings_set_each_arm_against_the_control(days, tmp_path):
+    days["arm"] = np.take(["app", "coach", "usual"], days["ID"] % 3)
+    days["wave"] = np.where(days["Time"] < 8, "pre", "post")
+    days["y"] = days["Stress"] + 9.0 * ((days["arm"] == "coach") & (days["wave"] == "post"))
+    findings, _ = findings_of(short_fit("y ~ arm * wave + (1|ID)", days), tmp_path)
+    told = r"From pre to post \(wave\), in (\w+) against usual \(arm\), the change in y was (\S+)"
+    sizes = {arm: float(size) for arm, size in re.findall(told, findings)}
+    assert sizes == pytest.approx({"app": 0, "coach": 9}, abs=1)
+
+
+def test_schools_are_not_called_people_and_a_subset_names_nobody(days, tmp_path):
+    comp = mc.complr(
+        days.assign(school="secret" + days["ID"].astype(str)), PARTS[:2], "school", 100
+    )
+    m = short_fit("Stress ~ bilr + wilr + (1|school)", comp, subset="school != 'secret3'")
+    findings, page = findings_of(m, tmp_path)
+    assert "Between clusters (school)" in findings
+    assert "secret" not in page
+
+
+def test_the_command_line_exports_every_cause(tmp_path):
+    mc.datasets.load("cohort")[:600].to_csv(tmp_path / "people.csv", index=False)
+    formula = "censored(Years, event=Cause, censor='alive') ~ ilr + Age"
+    options = ["--parts", "Sleep,SB,LPA", "--total", "100", "--formula", formula, "--family", "cox"]
+    outputs = {"--out": "r.html", "--export": "t.csv", "--figure": "f.png"}
+    options += [str(x) for option, name in outputs.items() for x in (option, tmp_path / name)]
+    command = ["analyze", str(tmp_path / "people.csv"), *options, "--unit", "Years=years"]
+    assert CliRunner().invoke(app, command).exit_code == 0
+    titles = re.findall(r"(\w+): Hazard ratio when", (tmp_path / "t.csv").read_text())
+    assert titles == ["heart", "other"]
+    assert "years of entry" in (tmp_path / "r.html").read_text()

@@ -33,6 +33,20 @@ class BayesFactor:
             return float(np.exp(self.log_bf))
 
     def summary(self) -> pd.DataFrame:
+        """The Bayes factor as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row, with its log and that log's Monte Carlo error.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> m = mc.datasets.example_fit()
+        >>> list(mc.bayes_factor(m, m, random_seed=1).summary())
+        ['bf', 'log_bf', 'error']
+        """
         return pd.DataFrame({"bf": [self.bf], "log_bf": self.log_bf, "error": self.error})
 
     def __repr__(self) -> str:
@@ -49,6 +63,30 @@ def bayes_factor(
 
     Parameters that only one model has need priors of your own, since vague defaults would decide
     the answer. Those that both leave at the default take the larger model's, so that they cancel.
+
+    Parameters
+    ----------
+    m1, m0
+        Fits of the same outcome and rows.
+    random_seed
+        Makes the result reproducible.
+    progressbar
+        Whether to show progress.
+
+    Returns
+    -------
+    BayesFactor
+        Of `m1` over `m0`, with `log_bf` and its Monte Carlo `error`.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> comp = mc.datasets.example_composition()
+    >>> priors = {"wilr": mc.Prior("Normal", mu=0, sigma=1)}
+    >>> full = mc.fit("Stress ~ wilr + (1|ID)", comp, priors=priors, random_seed=1)
+    >>> null = mc.fit("Stress ~ (1|ID)", comp, random_seed=1)
+    >>> bool(mc.bayes_factor(full, null, random_seed=1).log_bf > 0)
+    True
     """
     check_comparable(
         {"m1": outcome_signature(single_fit(m1)), "m0": outcome_signature(single_fit(m0))}

@@ -37,9 +37,25 @@ _NEGLIGIBLE = 12.0  # A unit's log score this far below the best one's adds noth
 def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
     """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
 
-    By default a row is left out, which asks about a new day of a known person. With `by`, an id
-    column or "cluster", a whole cluster is left out and its effects are integrated over, which
-    asks about a new person.
+    Parameters
+    ----------
+    m
+        A fit.
+    by
+        By default a row is left out, which asks about a new day of a known person. With an id
+        column or "cluster", a whole cluster is left out and its effects are integrated over, which
+        asks about a new person.
+
+    Returns
+    -------
+    arviz_stats.utils.ELPDData
+        With `elpd`, its `se` and each `pareto_k`.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.loo(mc.datasets.example_fit(), by="ID").pareto_k.size
+    60
     """
     ids = _cluster_ids(single_fit(m), by)
     labels = clusters(m.data, ids).categories if ids else pd.RangeIndex(len(m.data))
@@ -76,9 +92,34 @@ def kfold(
 ) -> ELPDDataLOOKFold:
     """K-fold cross-validation, by refitting with the same design and priors.
 
-    With `by`, an id column or "cluster", whole clusters are held out. Each held-out row is scored
-    on its own, with new effects for a group that was not fitted. The seed is fixed by default so
-    that different models get the same folds. `executor` is as in `simulation_study`.
+    Each held-out row is scored on its own, with new effects for a group that was not fitted.
+
+    Parameters
+    ----------
+    m
+        A fit.
+    k
+        The number of folds.
+    by
+        An id column or "cluster", to hold out whole clusters.
+    random_seed
+        Fixed by default, so that different models get the same folds.
+    progressbar
+        Whether to show progress.
+    executor
+        As in `simulation_study`.
+
+    Returns
+    -------
+    arviz_stats.utils.ELPDData
+        Which `compare` takes.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> scores = mc.kfold(mc.datasets.example_fit(), k=3, by="ID", executor=1)
+    >>> bool(scores.elpd < 0)
+    True
     """
     ids = _cluster_ids(single_fit(m), by)
     rng = generator(random_seed)
@@ -124,6 +165,25 @@ def compare(
     """ArviZ's ranking of models, by `loo` or by the `loo` or `kfold` results given.
 
     Compositional outcomes are all scored in ilr coordinates, so their families can be compared.
+
+    Parameters
+    ----------
+    models
+        Names, each with a fit or a result of `loo` or `kfold`. All must be of the same rows.
+    by
+        As in `loo`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Best first. A difference under about twice its standard error decides nothing.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> simple = mc.fit("Stress ~ (1|ID)", mc.datasets.example_composition(), random_seed=1)
+    >>> mc.compare({"simple": simple, "parts": mc.datasets.example_fit()}).index[0]
+    'parts'
     """
     if not isinstance(models, Mapping) or len(models) < 2:
         raise Error("Pass a dict of two or more models: mc.compare({'full': m1, 'simple': m0}).")

@@ -43,7 +43,28 @@ class ProportionalHazards(Estimates):
     def plot(
         self, ci_prob: float = 0.95, labels: GivenLabels = None, *, ax: Place = None
     ) -> "Figure":
-        """Each coefficient in periods with equally many events, and its slope on log time."""
+        """Each coefficient in periods with equally many events, and its slope on log time.
+
+        Parameters
+        ----------
+        ci_prob
+            The probability within the intervals.
+        labels
+            New names for parts, levels and columns.
+        ax
+            Axes to draw in: one for each panel, or one to divide among them.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> people = mc.datasets.load("cohort").assign(Died=lambda x: x["Cause"] != "alive")
+        >>> m = mc.fit("censored(Years, event=Died) ~ Age + Sex", people, "cox", random_seed=1)
+        >>> mc.proportional_hazards(m).plot().savefig("hazards.pdf")
+        """
         return attached("ProportionalHazards.plot")(self, ci_prob, labels, ax)
 
     def _compared(self, is_ratio: bool) -> tuple[str, Array]:
@@ -60,6 +81,25 @@ def proportional_hazards(m: Fit, level: float = 0.05) -> ProportionalHazards:
     ratio on log time; for a whole term, that of its coefficients' length. `chi_square`, `df` and
     `p` are the score test's, and a row is `flagged` if `p` is below `level`. A survey's design and
     any imputations are allowed for. Terms inside `tv` or `strata` are not tested.
+
+    Parameters
+    ----------
+    m
+        A fit of times to an event.
+    level
+        The p-value below which a row is flagged.
+
+    Returns
+    -------
+    ProportionalHazards
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> people = mc.datasets.load("cohort").assign(Died=lambda x: x["Cause"] != "alive")
+    >>> m = mc.fit("censored(Years, event=Died) ~ Age + Sex", people, "cox", random_seed=1)
+    >>> mc.proportional_hazards(m).summary()["term"].unique().tolist()
+    ['Age', 'Sex[male]', 'Sex']
     """
     check_probability("level", level)
     fits = [own for own in checked_fit(m).outcomes if has_hazard_ratios(surface_of(own))]

@@ -44,9 +44,30 @@ class GoodnessOfFit(Estimates):
         kind: str = "pp",
         ax: Place = None,
     ) -> "Figure":
-        """A P–P plot per part, drawn as its departure from the diagonal.
+        """Each part's z against its Beta distribution.
 
-        `kind="qq"` and "histogram" show each part's z against its Beta distribution.
+        Parameters
+        ----------
+        ci_prob
+            The probability within the intervals.
+        labels
+            New names for parts, levels and columns.
+        kind
+            "pp" draws a P–P plot as its departure from the diagonal. Or "qq", or "histogram".
+        ax
+            Axes to draw in: one for each panel, or one to divide among them.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> children = mc.datasets.load("trial").query("Wave == 'baseline'")[:100]
+        >>> comp = mc.complr(children, ["Sleep", "SB", "LPA"], total=100)
+        >>> m = mc.fit("ilr ~ 1", comp, "sgb", random_seed=1)
+        >>> mc.goodness_of_fit(m).plot(kind="qq").savefig("qq.pdf")
         """
         return attached("GoodnessOfFit.plot")(self, ci_prob, labels, kind, ax)
 
@@ -62,6 +83,25 @@ def goodness_of_fit(m: Fit) -> GoodnessOfFit:
 
     Under the model, each row's z = closure((u / b)^a) is Dirichlet(p), so each z_k is Beta. Rows
     with gaps use their observed parts. Rows count by their weights.
+
+    Parameters
+    ----------
+    m
+        A fit with `family="sgb"`.
+
+    Returns
+    -------
+    GoodnessOfFit
+        A small `p_value` marks a part that the model describes badly.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> children = mc.datasets.load("trial").query("Wave == 'baseline'")[:100]
+    >>> comp = mc.complr(children, ["Sleep", "SB", "LPA"], total=100)
+    >>> m = mc.fit("ilr ~ 1", comp, "sgb", random_seed=1)
+    >>> list(mc.goodness_of_fit(m).summary())
+    ['part', 'statistic', 'p_value', 'mean', 'sd', 'lower', 'upper']
     """
     surface = surface_of(_sgb_fit(m), thinned(m, _DRAWS_PER_CHAIN))
     y = m.encoded.outcome.y
@@ -120,8 +160,31 @@ def goodness_of_fit(m: Fit) -> GoodnessOfFit:
 def impute_parts(m: Fit, kind: str = "expected", random_seed: Seed = None) -> Estimates:
     """The whole composition of each fitted row that has gaps, closed to the total.
 
-    "expected" gives the conditional Aitchison mean for each posterior draw, and "predictive" draws
-    the missing parts. Ratios of the observed parts are kept.
+    Ratios of the observed parts are kept.
+
+    Parameters
+    ----------
+    m
+        An SGB fit of a composition made with `missing="keep"`.
+    kind
+        "expected" gives the conditional Aitchison mean for each posterior draw, and "predictive"
+        draws the missing parts.
+    random_seed
+        Makes the result reproducible.
+
+    Returns
+    -------
+    Estimates
+        A row for each part of each such row.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> people = mc.datasets.load("trial").query("Wave == 'baseline'")[:100]
+    >>> people["LPA"] = people["LPA"].mask(people["Child"] == 1)
+    >>> comp = mc.complr(people, ["Sleep", "SB", "LPA"], total=100, missing="keep")
+    >>> len(mc.impute_parts(mc.fit("ilr ~ 1", comp, "sgb", random_seed=1)).summary())
+    3
     """
     check_choice("kind", kind, ("expected", "predictive"))
     surface = surface_of(_sgb_fit(m))
@@ -138,10 +201,29 @@ def impute_parts(m: Fit, kind: str = "expected", random_seed: Seed = None) -> Es
 
 
 def sgb_rows(m: Fit, kind: str = "scale") -> Estimates:
-    """For each fitted row and part: its "scale" b, its Aitchison "mode", or its "z".
+    """An SGB fit's quantities for each fitted row and part.
 
-    Scales and modes are closed to the total. z = closure((u / b)^a) is Dirichlet(p) under the
-    model. "residual" gives the centred logs of the observed over the expected parts.
+    Parameters
+    ----------
+    m
+        A fit with `family="sgb"`.
+    kind
+        The "scale" b or the Aitchison "mode", closed to the total; "z" = closure((u / b)^a), which
+        is Dirichlet(p) under the model; or the "residual", the centred logs of the observed over
+        the expected parts.
+
+    Returns
+    -------
+    Estimates
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> children = mc.datasets.load("trial").query("Wave == 'baseline'")[:100]
+    >>> comp = mc.complr(children, ["Sleep", "SB", "LPA"], total=100)
+    >>> m = mc.fit("ilr ~ 1", comp, "sgb", random_seed=1)
+    >>> len(mc.sgb_rows(m, "mode").summary())
+    300
     """
     check_choice("kind", kind, ("scale", "mode", "z", "residual"))
     surface = surface_of(_sgb_fit(m))

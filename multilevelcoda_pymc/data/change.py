@@ -40,11 +40,16 @@ def change(comp: Composition, time: str | None = None, baseline: object = None) 
     baseline
         The baseline wave. By default it is the study's first or, for dates, each person's.
 
+    Returns
+    -------
+    Composition
+
     Examples
     --------
-    >>> from multilevelcoda_pymc import complr
+    >>> import pandas as pd
+    >>> import multilevelcoda_pymc as mc
     >>> waves = pd.DataFrame({"id": 1, "wave": [0, 1], "sit": [8, 6], "move": [2, 4], "y": [5, 3]})
-    >>> change(complr(waves, ["sit", "move"], "id"), "wave").data[["y_base", "y_change"]]
+    >>> mc.change(mc.complr(waves, ["sit", "move"], "id"), "wave").data[["y_base", "y_change"]]
        y_base  y_change
     1       5        -2
     """

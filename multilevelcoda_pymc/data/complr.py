@@ -81,10 +81,17 @@ def complr(
     rescale
         Close the rows to `total` even if they usually add up to something else, such as wear time.
 
+    Returns
+    -------
+    Composition
+        Its `data` is a pandas copy of the frame, with the coordinates.
+
     Examples
     --------
+    >>> import pandas as pd
+    >>> import multilevelcoda_pymc as mc
     >>> days = pd.DataFrame({"id": [1, 1], "sleep": [8, 6], "wake": [16, 18]})
-    >>> list(complr(days, ["sleep", "wake"], idvar="id").data.columns[3:])
+    >>> list(mc.complr(days, ["sleep", "wake"], idvar="id").data.columns[3:])
     ['ilr1', 'bilr1', 'wilr1']
     """
     matrix = None if isinstance(transform, str) else transform

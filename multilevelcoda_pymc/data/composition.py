@@ -63,6 +63,23 @@ class Composition:
         """A coarser composition, in which each group of parts is added up to a new one.
 
         The new part stands where the first of its group did. The partition becomes the pivot one.
+
+        Parameters
+        ----------
+        groups
+            Each new part's name, with the parts that it adds up.
+        composition
+            Which one, if there are several.
+
+        Returns
+        -------
+        Composition
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.datasets.example_composition().amalgamate({"active": ["MVPA", "LPA"]}).parts
+        ('TST', 'WAKE', 'active', 'SB')
         """
         return attached("Composition.amalgamate")(self, groups, composition)
 
@@ -71,13 +88,49 @@ class Composition:
     ) -> "Composition":
         """The subcomposition of these parts, with the pivot partition.
 
-        By default its `total` is what they add up to on average, so that deltas keep their unit.
-        Shares of 1 or 100 stay so.
+        Parameters
+        ----------
+        parts
+            Those to keep.
+        total
+            By default what they add up to on average, so that deltas keep their unit. Shares of 1
+            or 100 stay so.
+        composition
+            Which one, if there are several.
+
+        Returns
+        -------
+        Composition
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.datasets.example_composition().subset(["MVPA", "LPA", "SB"], total=100).total
+        100.0
         """
         return attached("Composition.subset")(self, parts, total, composition)
 
     def raw_total(self, composition: str | None = None) -> pd.Series:
-        """Each row's sum before closure, such as wear time. Formulas can use `raw_total`."""
+        """Each row's sum before closure, such as wear time. Formulas can use `raw_total`.
+
+        Parameters
+        ----------
+        composition
+            Which one, if there are several.
+
+        Returns
+        -------
+        pandas.Series
+            With the data's index.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import multilevelcoda_pymc as mc
+        >>> days = pd.DataFrame({"sit": [600, 500], "move": [260, 300]})
+        >>> mc.complr(days, ["sit", "move"], total=840).raw_total().tolist()
+        [860.0, 800.0]
+        """
         recipe = self.recipe(composition)
         return pd.Series(recipe.raw_totals(self.data), self.data.index, name=recipe.total_column)
 
@@ -87,6 +140,24 @@ class Composition:
         """The geometric mean of the clusters' compositions, or a row of them per group.
 
         With true zeros it is the arithmetic mean.
+
+        Parameters
+        ----------
+        by
+            A column whose groups each get a mean.
+        composition
+            Which one, if there are several.
+
+        Returns
+        -------
+        pandas.Series or pandas.DataFrame
+            Amounts that add up to the total.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.datasets.example_composition().mean().round().to_dict()
+        {'TST': 425.0, 'WAKE': 55.0, 'MVPA': 52.0, 'LPA': 313.0, 'SB': 595.0}
         """
         recipe = self.recipe(composition)
         means = {
@@ -96,7 +167,26 @@ class Composition:
         return pd.DataFrame(means).T.rename_axis(by) if by else next(iter(means.values()))
 
     def variation(self, level: str = "aggregate", composition: str | None = None) -> pd.DataFrame:
-        """The variance of every pair's log-ratio: over all rows, between clusters, or within."""
+        """The variance of every pair's log-ratio: over all rows, between clusters, or within.
+
+        Parameters
+        ----------
+        level
+            "aggregate", "between" or "within".
+        composition
+            Which one, if there are several.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Parts by parts. A value near zero means that the two move together.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.datasets.example_composition().variation("within").loc["TST", "SB"].round(2).item()
+        0.03
+        """
         recipe = self.recipe(composition)
         describe.refuse_zeros(recipe)
         check_choice("level", level, ("aggregate", *recipe.levels))
@@ -105,11 +195,49 @@ class Composition:
     def summary(
         self, by: str | None = None, composition: str | None = None
     ) -> describe.Description:
-        """Counts, means, variation, ICCs, the means' reliability and raw totals, by any group."""
+        """Counts, means, variation, ICCs, the means' reliability and raw totals, by any group.
+
+        Parameters
+        ----------
+        by
+            A column whose groups are each described.
+        composition
+            Which one, if there are several.
+
+        Returns
+        -------
+        Description
+            It prints its tables, each of which is also an attribute, and `export` takes it.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.datasets.example_composition().summary().reliability.shape
+        (1, 6)
+        """
         return describe.description(self.data, self.recipe(composition), by)
 
     def outliers(self, quantile: float = 0.975, composition: str | None = None) -> pd.DataFrame:
-        """Robust Mahalanobis distances of clusters and rows, flagged beyond a quantile."""
+        """Robust Mahalanobis distances of clusters and rows, flagged beyond a quantile.
+
+        Parameters
+        ----------
+        quantile
+            The share of clean data that stays unflagged.
+        composition
+            Which one, if there are several.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A line for each cluster and each row, with the flag in `outlier`.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> list(mc.datasets.example_composition().outliers())
+        ['level', 'ID', 'row', 'distance', 'cutoff', 'outlier']
+        """
         recipe = self.recipe(composition)
         describe.refuse_zeros(recipe)
         return find_outliers(describe.complete_rows(self.data, recipe), recipe, quantile)
@@ -124,10 +252,32 @@ class Composition:
         *,
         ax: Place = None,
     ) -> "Figure":
-        """A "ternary" plot, geometric-mean "bars", "variation" heat map or "outliers" Q–Q.
+        """A picture of the compositions.
 
-        `parts` gives the ternary plot's corners: three parts, lists of parts to add, or a dict of
-        named sums. `by` splits the first two kinds by a column.
+        Parameters
+        ----------
+        kind
+            A "ternary" plot, geometric-mean "bars", a "variation" heat map or an "outliers" Q–Q
+            plot.
+        parts
+            The ternary plot's corners: three parts, lists of parts to add, or a dict of named sums.
+        by
+            A column that splits the first two kinds.
+        composition
+            Which one, if there are several.
+        labels
+            New names for parts, levels and columns.
+        ax
+            Axes to draw in: one for each panel, or one to divide among them.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.datasets.example_composition().plot("bars", by="Female").savefig("bars.pdf")
         """
         return attached("Composition.plot")(self, kind, parts, by, composition, labels, ax)
 

@@ -13,6 +13,7 @@ from multilevelcoda_pymc.errors import DataError, listing
 DAY = 1440.0
 SPELLINGS = {"h:mm": 1.0, "mm:ss": 1 / 60}  # minutes in the last field of a value such as 7:30
 _FIELDS = r"^\s*(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d*)?))?\s*$"
+_EXCEL_DAY_ONE = pd.Timestamp(1900, 1, 1)  # how a workbook gives 24:00
 _NEAR = 0.15
 _EXACT = 0.01
 
@@ -21,6 +22,8 @@ def clock_text(value: object) -> object:
     """A time or a timedelta as h:mm:ss, and anything else as it is."""
     if isinstance(value, datetime.time):
         return value.isoformat()
+    if isinstance(value, datetime.date) and pd.Timestamp(value).normalize() == _EXCEL_DAY_ONE:
+        value = pd.Timestamp(value) - _EXCEL_DAY_ONE + pd.Timedelta(days=1)
     if isinstance(value, datetime.timedelta):
         minutes, seconds = divmod(round(value.total_seconds(), 3), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
@@ -43,6 +46,12 @@ def clock_minutes(values: pd.Series) -> tuple[Array, Array] | None:
     return minutes[codes], np.append(np.isnan(fields[:, 2]), False)[codes]
 
 
+def is_ambiguous(values: pd.Series) -> bool:
+    """Whether it has durations such as 7:30, which could be h:mm or mm:ss."""
+    read = clock_minutes(values)
+    return read is not None and bool((read[1] & (read[0] > 0)).any())
+
+
 def in_minutes(
     frame: pd.DataFrame,
     parts: Sequence[str],
@@ -55,7 +64,9 @@ def in_minutes(
         name: {part: np.where(is_short, x * unit, x) for part, (x, is_short) in read.items()}
         for name, unit in SPELLINGS.items()
     }
-    doubtful = [part for part, (x, is_short) in read.items() if (is_short & (x > 0)).any()]
+    doubtful = [part for part in read if is_ambiguous(frame[part])]
+    if read:
+        _refuse_hours(frame, [x for x in parts if x not in read], readings[spelling or "h:mm"])
     if spelling or not doubtful:
         return readings[spelling or "h:mm"]
     others = sum(numbers(frame, part) for part in parts if part not in read)
@@ -71,3 +82,15 @@ def in_minutes(
         "could be hours and minutes, or minutes and seconds, and the rows' sums do not tell. Read "
         'the file with durations="h:mm" or durations="mm:ss", or write 7:30:00.'
     )
+
+
+def _refuse_hours(frame: pd.DataFrame, plain: list[str], minutes: dict[str, Array]) -> None:
+    """Beside durations, plain numbers count as minutes. They must not fill the day as hours."""
+    sums = sum(minutes.values()) + sum(60 * numbers(frame, part) for part in plain)
+    as_minutes = sum(minutes.values()) + sum(numbers(frame, part) for part in plain)
+    are_hours = (np.abs(sums / DAY - 1) < _NEAR) & (np.abs(as_minutes / DAY - 1) > _NEAR)
+    if np.mean(are_hours) > 0.5:
+        raise DataError(
+            f"{listing(minutes)} is written as durations, which become minutes, but "
+            f"{listing(plain)} seems to be in hours. Multiply that by 60."
+        )

@@ -37,13 +37,33 @@ def lag(
 ) -> Composition | pd.DataFrame:
     """Add each column's value `periods` earlier in the same cluster, as `x_lag1`.
 
-    `time` holds dates, where a period is a calendar day, or whole numbers. A skipped day gives a
-    missing value. Negative periods look ahead, as `x_lead1`.
-
-    Given a `Composition`, it returns one. `idvar` and `time` then default to its own, and lagging
-    "ilr" or "wilr" adds the earlier day as a composition named "lag1", with `lag1_wilr`.
-
     For an outcome's own previous value, write `lag(y)` in the formula instead.
+
+    Parameters
+    ----------
+    data
+        A frame or a `Composition`. It is not changed.
+    columns
+        Those to lag. "ilr" or "wilr" adds the earlier day as a composition named "lag1", with
+        `lag1_wilr`.
+    time, idvar
+        By default a `Composition`'s own. `time` holds dates, where a period is a calendar day, or
+        whole numbers. A skipped day gives a missing value.
+    periods
+        Negative ones look ahead, as `x_lead1`.
+
+    Returns
+    -------
+    pandas.DataFrame or Composition
+        Whichever was given.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import multilevelcoda_pymc as mc
+    >>> days = pd.DataFrame({"id": 1, "day": [1, 2, 4], "x": [5, 6, 7]})
+    >>> mc.lag(days, "x", "day", "id")["x_lag1"].tolist()
+    [nan, 5.0, nan]
     """
     frame, recipes, ids = _unpacked(data, idvar)
     names = column_names(columns, "columns")
@@ -85,7 +105,30 @@ def center(
     """Add each column's cluster mean, `x_between`, and the deviation from it, `x_within`.
 
     With nested ids there is an `x_between_<id>` for each, the inner ones as deviations from the
-    level above. Given a `Composition`, it returns one, and `idvar` defaults to its own.
+    level above.
+
+    Parameters
+    ----------
+    data
+        A frame or a `Composition`. It is not changed.
+    columns
+        The numeric columns to split.
+    idvar
+        The cluster column, or nested ones. By default a `Composition`'s own.
+
+    Returns
+    -------
+    pandas.DataFrame or Composition
+        Whichever was given.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.center(pd.DataFrame({"id": [1, 1], "x": [2, 4]}), "x", "id")
+       id  x  x_between  x_within
+    0   1  2        3.0      -1.0
+    1   1  4        3.0       1.0
     """
     frame, recipes, ids = _unpacked(data, idvar)
     if not ids:

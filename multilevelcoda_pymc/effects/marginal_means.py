@@ -60,11 +60,46 @@ class MarginalMeans(Estimates):
     original: Callable[[], tuple[str, Inverse] | None] | None = None
 
     def sum_parts(self, groups: Mapping[str, Sequence[str]]) -> "MarginalMeans":
-        """Add parts together: `{"sleep": ["TST", "WAKE"]}`."""
+        """Add a compositional outcome's parts together, draw by draw.
+
+        Parameters
+        ----------
+        groups
+            Each sum's name, with its parts.
+
+        Returns
+        -------
+        MarginalMeans
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> m = mc.fit("ilr ~ (1|ID)", mc.datasets.example_composition(), random_seed=1)
+        >>> means = mc.marginal_means(m).sum_parts({"in bed": ["TST", "WAKE"]})
+        >>> means.summary()["part"].tolist()
+        ['in bed', 'MVPA', 'LPA', 'SB']
+        """
         return self._regrouped(summed(self.components, groups), self.quantity)
 
     def shares(self, parts: Sequence[str]) -> "MarginalMeans":
-        """These parts as shares of their own sum."""
+        """These parts as shares of their own sum.
+
+        Parameters
+        ----------
+        parts
+            Some of a compositional outcome's.
+
+        Returns
+        -------
+        MarginalMeans
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> m = mc.fit("ilr ~ (1|ID)", mc.datasets.example_composition(), random_seed=1)
+        >>> mc.marginal_means(m).shares(["MVPA", "LPA"]).summary()["mean"].sum().round(6).item()
+        1.0
+        """
         subject = self.quantity[0].lower() + self.quantity[1:]
         return self._regrouped(shared(self.components, parts), f"Share of the {subject}")
 
@@ -82,7 +117,26 @@ class MarginalMeans(Estimates):
     def plot(
         self, ci_prob: float = 0.95, labels: GivenLabels = None, *, ax: Place = None
     ) -> "Figure":
-        """The means against the first `by` variable, with a panel per part."""
+        """The means against the first `by` variable, with a panel per part.
+
+        Parameters
+        ----------
+        ci_prob
+            The probability within the intervals.
+        labels
+            New names for parts, levels and columns.
+        ax
+            Axes to draw in: one for each panel, or one to divide among them.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.marginal_means(mc.datasets.example_fit(), "Female").plot().savefig("means.pdf")
+        """
         return attached("MarginalMeans.plot")(self, ci_prob, labels, ax)
 
     def _regrouped(self, regrouping: Regrouping, quantity: str) -> "MarginalMeans":
@@ -131,6 +185,8 @@ def marginal_means(
 
     Parameters
     ----------
+    m
+        A fit.
     by
         Covariates, or a dict that gives their values. A factor takes all its levels, a number
         with up to five values those, and any other its mean and one SD either side.
@@ -149,6 +205,19 @@ def marginal_means(
         included. By default the one that the family models.
     time
         For times to an event: the risk within this long of entry, with each person counted once.
+    scale
+        "response" or "link".
+
+    Returns
+    -------
+    MarginalMeans
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> means = mc.marginal_means(mc.datasets.example_fit(), "Female")
+    >>> means.contrasts().summary()["contrast"].tolist()
+    ['1 - 0']
     """
     if isinstance(m, Fit) and m.design.is_competing:
         ask = partial(marginal_means, ref=ref, group_effects=group_effects, weight=weight)

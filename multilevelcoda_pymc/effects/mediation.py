@@ -21,7 +21,21 @@ class Mediation(Estimates):
     _parts: Callable[[], Estimates] | None = None
 
     def by_part(self) -> Estimates:
-        """The indirect effect through each part: its centred log's change, times its slope."""
+        """The indirect effect through each part: its centred log's change, times its slope.
+
+        Returns
+        -------
+        Estimates
+            They add up to the indirect effect.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> formulas = ["ilr ~ Female + (1|ID)", "Stress ~ Female + ilr + (1|ID)"]
+        >>> m = mc.fit(formulas, mc.datasets.example_composition(), random_seed=1)
+        >>> mc.mediation(m, "Female").by_part().summary()["part"].tolist()
+        ['TST', 'WAKE', 'MVPA', 'LPA', 'SB']
+        """
         assert self._parts is not None
         return self._parts()
 
@@ -52,6 +66,19 @@ def mediation(
         By default the last one that another outcome predicts.
     scale, composition
         As in `substitution`.
+
+    Returns
+    -------
+    Mediation
+        With a column `effect`, and `.by_part()` if a composition mediates.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> formulas = ["ilr ~ Female + (1|ID)", "Stress ~ Female + ilr + (1|ID)"]
+    >>> m = mc.fit(formulas, mc.datasets.example_composition(), random_seed=1)
+    >>> mc.mediation(m, "Female").summary()["effect"].tolist()
+    ['total', 'direct', 'indirect']
     """
     versions = checked_fit(m).each_imputation or [m]
     studies = [MediationStudy(own, exposure, outcome, scale, composition) for own in versions]

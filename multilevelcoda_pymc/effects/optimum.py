@@ -50,7 +50,27 @@ class Optimum(Estimates):
         *,
         ax: Place = None,
     ) -> "Figure":
-        """The expected gain over three parts, with the others held at the optimum."""
+        """The expected gain over three parts, with the others held at the optimum.
+
+        Parameters
+        ----------
+        parts
+            The three corners.
+        labels
+            New names for parts, levels and columns.
+        ax
+            Axes to draw in: one for each panel, or one to divide among them.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> best = mc.optimal_composition(mc.datasets.example_fit(), "min")
+        >>> best.plot(["MVPA", "LPA", "SB"]).savefig("best.pdf")
+        """
         return attached("Optimum.plot")(self, parts, labels, ax)
 
     def _caption(self) -> str:
@@ -97,6 +117,22 @@ def optimal_composition(
         The category or outcome to optimise, if a fit has several.
     support
         The share of the level's observed compositions that the search region holds.
+    composition
+        Which one, if there are several.
+    random_seed
+        Makes the result reproducible.
+
+    Returns
+    -------
+    Optimum
+        With `composition`, `gain`, `on_boundary` and `limits`.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> best = mc.optimal_composition(mc.datasets.example_fit(), "min")
+    >>> bool(best.on_boundary)  # as always in a model that is linear in the coordinates
+    True
     """
     surfaces = [surface_of(fit) for fit in m] if isinstance(m, list | tuple) else [surface_of(m)]  # type: ignore[arg-type]
     goals = [goal] * len(surfaces) if not isinstance(goal, list | tuple) else list(goal)

@@ -38,6 +38,21 @@ class Pivots(Estimates):
 
         A part's strength is its largest distance from no effect, in posterior SDs. Intercepts are
         left out.
+
+        Parameters
+        ----------
+        count
+            How many parts to keep.
+
+        Returns
+        -------
+        Pivots
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.pivot_coord(mc.datasets.example_fit()).ranked(2).summary()["part"].nunique()
+        2
         """
         if (
             "term" in self.keys
@@ -73,7 +88,26 @@ class Pivots(Estimates):
     def plot(
         self, ci_prob: float = 0.95, labels: GivenLabels = None, *, ax: Place = None
     ) -> "Figure":
-        """A forest plot. `labels` renames parts, levels or the outcome."""
+        """A forest plot.
+
+        Parameters
+        ----------
+        ci_prob
+            The probability within the intervals.
+        labels
+            New names for parts, levels and columns.
+        ax
+            Axes to draw in: one for each panel, or one to divide among them.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.pivot_coord(mc.datasets.example_fit()).plot().savefig("pivots.pdf")
+        """
         return self.readable().plot(ci_prob, labels, ax=ax)
 
     def __repr__(self) -> str:
@@ -99,11 +133,30 @@ def pivot_coord(
     """The effect of a unit of each part's pivot coordinate, √((D−1)/D) · log(part / others).
 
     For a model linear in the coordinates this is a rotation of the draws, exact for any partition.
-    With interactions or curves it is the slope at the grand mean, or at `at`. The other arguments
-    are those of `substitution`.
+    With interactions or curves it is the slope at the grand mean, or at `at`.
 
     If the composition is the outcome, each term's coefficient on those coordinates is given
     instead; `composition="outcome"` asks for that when there is one on both sides.
+
+    Parameters
+    ----------
+    m
+        A fit.
+    level, at, scale, composition, by, contrast, standardize
+        As in `substitution`.
+    parts
+        Give only these.
+
+    Returns
+    -------
+    Pivots
+        A row for each level and part.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> len(mc.pivot_coord(mc.datasets.example_fit()).summary())
+    10
     """
     surface = surface_of(m)
     if surface.response.composition and (

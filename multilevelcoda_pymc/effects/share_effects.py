@@ -25,7 +25,31 @@ def share_effects(
     """Each part's slope against a reference part: the coefficients if that part were dropped.
 
     It is the change in the linear predictor when the whole moves from `reference` to the part.
-    `contrast="ratio"` exponentiates it.
+
+    Parameters
+    ----------
+    m
+        A fit with a `shares(...)` term.
+    reference
+        The part to compare the others with.
+    at
+        Values of covariates that moderate the slopes.
+    composition
+        Which one, if there are several.
+    contrast
+        "difference", or "ratio" for its exponential.
+
+    Returns
+    -------
+    Estimates
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> days = mc.datasets.load("sleep_wake")
+    >>> m = mc.fit("Stress ~ shares(MVPA, LPA, SB) + (1|ID)", days, random_seed=1)
+    >>> mc.share_effects(m, "SB").summary()["part"].tolist()
+    ['MVPA', 'LPA']
     """
     surface = surface_of(m)
     parts = shares_of(surface, composition)

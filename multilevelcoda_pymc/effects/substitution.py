@@ -55,9 +55,30 @@ class Substitution(Estimates):
     ) -> pd.DataFrame:
         """A to-by-from matrix of "estimate [lower, upper]", with a block per level.
 
-        `delta` may be left out if there is only one. A star marks an interval that excludes 0, or 1
-        for a ratio, and a dagger a move that leaves the range of the data. `digits` defaults to
-        what the precision supports, and `labels` renames parts.
+        A star marks an interval that excludes 0, or 1 for a ratio, and a dagger a move that leaves
+        the range of the data.
+
+        Parameters
+        ----------
+        delta
+            The amount. It may be left out if there is only one.
+        ci_prob
+            The probability within the intervals.
+        digits
+            Decimals. By default those that the precision supports.
+        labels
+            New names for parts, levels and columns.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Of text, for `export`.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.substitution(mc.datasets.example_fit(), 10).table().shape
+        (10, 5)
         """
         deltas = self.keys["delta"].to_numpy()
         if delta is None and len(set(deltas)) == 1:
@@ -96,7 +117,24 @@ class Substitution(Estimates):
     def contrasts(
         self, variable: str | None = None, reference: object = None, contrast: str | None = None
     ) -> Estimates:
-        """As `Estimates.contrasts`. Unless it is along the moves, the result is again of moves."""
+        """Compare the values of one column draw by draw.
+
+        Parameters
+        ----------
+        variable, reference, contrast
+            As in `Estimates.contrasts`.
+
+        Returns
+        -------
+        Estimates
+            Unless it is along the moves, it is again a `Substitution`.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.substitution(mc.datasets.example_fit(), 10).contrasts("level").table().shape
+        (5, 5)
+        """
         found = super().contrasts(variable, reference, contrast)
         if not set(MOVE) <= set(found.keys):
             return found
@@ -132,6 +170,16 @@ class Substitution(Estimates):
             As in `Estimates.plot`.
         unit
             That of the deltas. By default minutes for a total of 1440, and hours for 24.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> moves = mc.substitution(mc.datasets.example_fit(), range(31))
+        >>> moves.plot(to="MVPA", from_="SB").savefig("moves.pdf")
         """
         given = {"to_part": to, "from_part": from_, "level": level, "delta": delta}
         chosen = self.select(**{key: value for key, value in given.items() if value is not None})
@@ -163,6 +211,8 @@ def substitution(
 
     Parameters
     ----------
+    m
+        A fit.
     delta
         One or more amounts, in the units of the total. A negative one reverses the move.
     ref
@@ -195,6 +245,19 @@ def substitution(
         For times to an event: compare the risks within this long of entry, over the people.
     parts
         Compute only the moves among these parts, or between each of them and all the others.
+
+    Returns
+    -------
+    Substitution
+        A row for each level, pair of parts and delta.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> moves = mc.substitution(mc.datasets.example_fit(), delta=30)
+    >>> effect = moves.select(level="within", from_part="SB", to_part="MVPA").summary()
+    >>> bool(effect["upper"].item() < 0)
+    True
     """
     check_choice("kind", kind, ("one-to-one", "one-to-all", "proportional"))
     surface = surface_of(m)
@@ -237,9 +300,30 @@ def reallocate(
     group_effects: str | None = None,
     time: ArrayLike | None = None,
 ) -> Estimates:
-    """The effects of named moves, such as {"walk more": {"SB": -40, "LPA": 30, "MVPA": 10}}.
+    """The effects of named moves among any number of parts.
 
-    Each move must add up to zero. The other arguments are those of `substitution`.
+    Parameters
+    ----------
+    m
+        A fit.
+    moves
+        Each name, with amounts that add up to zero.
+    ref, level, at, scale, composition, by, factors, contrast
+        As in `substitution`.
+    standardize, weight, group_effects, time
+        Likewise.
+
+    Returns
+    -------
+    Estimates
+        A row for each level and move.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> moves = {"walk more": {"SB": -40, "LPA": 30, "MVPA": 10}}
+    >>> mc.reallocate(mc.datasets.example_fit(), moves).summary()["level"].tolist()
+    ['between', 'within']
     """
     if not isinstance(moves, Mapping) or not moves:
         raise Error("Name each move: {'walk more': {'SB': -30, 'LPA': 30}}.")

@@ -22,8 +22,26 @@ _NUDGE = 1e-3  # of a column's SD
 def time_varying(m: Fit, time: ArrayLike | None = None) -> Estimates:
     """The log hazard ratio of each coefficient inside `tv`, at each `time`.
 
-    These times are on the model's own scale, such as age. By default they span the middle 95% of
-    the events. `.plot()` draws the curves.
+    Parameters
+    ----------
+    m
+        A fit with a `tv` term.
+    time
+        Times on the model's own scale, such as age. By default they span the middle 95% of the
+        events.
+
+    Returns
+    -------
+    Estimates
+        Its `.plot()` draws the curves.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> people = mc.datasets.load("cohort").assign(Died=lambda x: x["Cause"] != "alive")[:600]
+    >>> m = mc.fit("censored(Years, event=Died) ~ tv(Age)", people, "cox", random_seed=1)
+    >>> mc.time_varying(m, [2, 10]).summary()["time"].tolist()
+    [2.0, 10.0]
     """
     fits = [own for own in checked_fit(m).outcomes if own.equation.time_varying]
     if not fits:

@@ -35,7 +35,23 @@ TILT = "(tilt)"  # the predictor through which strata and tv change a hazard's s
 
 @dataclass(frozen=True)
 class Parameter:
-    """A parameter other than the one that the main formula predicts."""
+    """A parameter other than the one that the main formula predicts.
+
+    Parameters
+    ----------
+    name
+        Its name in summaries and priors, and as the left side of a formula of its own.
+    prior, typical
+        From the outcome's scale, which has its `sd`, to the default prior; and to a starting value.
+    domain
+        "positive", "unit" or "real".
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.Parameter("psi", lambda scale: mc.Prior("Beta", alpha=1, beta=1), domain="unit").name
+    'psi'
+    """
 
     name: str
     prior: Callable[[Scale], PriorLike]
@@ -69,7 +85,21 @@ class Hazard:
 
 @dataclass(frozen=True)
 class Support:
-    """The values that an outcome can take."""
+    """The values that an outcome can take.
+
+    Parameters
+    ----------
+    description, remedy
+        What the values must be, and what to do otherwise, for the error message.
+    contains
+        From an array of outcomes to whether each is allowed.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.Support("above one", lambda y: y > 1).contains(2)
+    True
+    """
 
     description: str
     contains: Callable[[Array], Array]
@@ -84,7 +114,32 @@ COUNT = Support("a whole number, zero or more", lambda y: (y >= 0) & (y % 1 == 0
 
 @dataclass(frozen=True)
 class Family:
-    """An outcome distribution. `distribution` is enough; the other functions refine it."""
+    """An outcome distribution. `distribution` is enough; the other functions refine it.
+
+    Parameters
+    ----------
+    name
+        What summaries and saved fits call it.
+    distribution
+        From the parameters, as attributes of its argument, to a PyMC `.dist(...)`.
+    parent, links
+        The parameter that the main formula predicts, and its links, the default first.
+    parameters
+        A `Parameter` for each of the others.
+    support
+        The values that the outcome can take.
+    mean
+        From the parameters to the expected outcome, if that is not `parent`.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import multilevelcoda_pymc as mc
+    >>> spread = mc.Parameter("s", lambda scale: mc.Prior("HalfNormal", sigma=3 * scale.sd))
+    >>> family = mc.Family("logistic", lambda p: pm.Logistic.dist(p.mu, p.s), parameters=(spread,))
+    >>> mc.fit("BMI ~ 1", mc.datasets.load("cohort").dropna(), family).summary().index.tolist()
+    ['Intercept', 's']
+    """
 
     name: str
     distribution: Callable[[Given], Tensor] | None = None  # a PyMC `.dist(...)`

@@ -54,7 +54,23 @@ def is_built_in(family: Family) -> bool:
 
 
 def register_family(family: Family) -> None:
-    """Make a family of your own known by name, to `fit` and to `load`."""
+    """Make a family of your own known by name, to `fit` and to `load`.
+
+    Parameters
+    ----------
+    family
+        Its name must not be that of another family.
+
+    Returns
+    -------
+    None
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.register_family(mc.Family("unit_laplace", lambda p: pm.Laplace.dist(p.mu, 1)))
+    """
     if is_built_in(family):
         return
     if family.name in _BUILT_IN:

@@ -94,17 +94,51 @@ class _SGBRV(RandomVariable):
 class SGB(SimplexContinuous):
     """The SGB distribution for PyMC: `SGB("u", a=, b=, p=)` or `SGB.dist(a=, b=, p=)`.
 
-    `a` is the overall shape, `b` the parts' scales (only their ratios matter) and `p` their
-    shapes. With a = 1 and equal scales it is the Dirichlet, whose measure its density shares.
+    With a = 1 and equal scales it is the Dirichlet, whose measure its density shares.
 
-    >>> SGB.aitchison_mode(a=1, b=[1, 1], p=[1, 3]).round(2).tolist()
-    [0.25, 0.75]
+    Parameters
+    ----------
+    a, b, p
+        The overall shape, the parts' scales (only their ratios matter) and their shapes.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import multilevelcoda_pymc as mc
+    >>> with pm.Model():
+    ...     shares = mc.SGB("shares", a=2, b=[1, 2, 1], p=[3, 4, 5])
+    >>> pm.draw(shares).sum().round(6).item()
+    1.0
     """
 
     rv_op = _SGBRV()
 
     @classmethod
     def dist(cls, a: Numbers, b: Numbers, p: Numbers, **kwargs: object) -> Numbers:
+        """The distribution outside a model, for `pm.logp` and `pm.draw`.
+
+        Parameters
+        ----------
+        a
+            The overall shape.
+        b
+            The parts' scales, on the last axis.
+        p
+            The parts' shapes, on the last axis.
+        **kwargs
+            As for any PyMC distribution, such as `shape`.
+
+        Returns
+        -------
+        TensorVariable
+
+        Examples
+        --------
+        >>> import pymc as pm
+        >>> import multilevelcoda_pymc as mc
+        >>> pm.draw(mc.SGB.dist(a=2, b=[1, 2, 1], p=[3, 4, 5]), draws=10).shape
+        (10, 3)
+        """
         values = [pt.as_tensor_variable(value).astype("float64") for value in _floats(a, b, p)]
         return super().dist(values, **kwargs)
 
@@ -127,19 +161,84 @@ class SGB(SimplexContinuous):
 
     @staticmethod
     def aitchison_mean(a: ArrayLike, b: ArrayLike, p: ArrayLike) -> Array:
-        """The closed exponential of the expected log parts: softmax(log b + ψ(p) / a)."""
+        """The closed exponential of the expected log parts: softmax(log b + ψ(p) / a).
+
+        Parameters
+        ----------
+        a
+            The overall shape.
+        b
+            The parts' scales, on the last axis.
+        p
+            The parts' shapes, on the last axis.
+
+        Returns
+        -------
+        numpy.ndarray
+            Shares that add up to 1.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.SGB.aitchison_mean(a=1, b=[1, 3], p=[2, 2]).round(2).tolist()
+        [0.25, 0.75]
+        """
         a, b, p = _checked(a, b, p)
         return close_logs(np.log(b) + special.psi(p) / a)
 
     @staticmethod
     def aitchison_mode(a: ArrayLike, b: ArrayLike, p: ArrayLike) -> Array:
-        """The mode of the log-ratios' density: softmax(log b + log p / a)."""
+        """The mode of the log-ratios' density: softmax(log b + log p / a).
+
+        Parameters
+        ----------
+        a
+            The overall shape.
+        b
+            The parts' scales, on the last axis.
+        p
+            The parts' shapes, on the last axis.
+
+        Returns
+        -------
+        numpy.ndarray
+            Shares that add up to 1.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.SGB.aitchison_mode(a=1, b=[1, 1], p=[1, 3]).round(2).tolist()
+        [0.25, 0.75]
+        """
         a, b, p = _checked(a, b, p)
         return close_logs(np.log(b) + np.log(p) / a)
 
     @staticmethod
     def impute(u: ArrayLike, a: ArrayLike, b: ArrayLike, p: ArrayLike) -> Array:
-        """Shares whose NaN parts are set to their Aitchison mean given the observed ratios."""
+        """Shares whose NaN parts are set to their Aitchison mean given the observed ratios.
+
+        Parameters
+        ----------
+        u
+            Shares, with NaN for the missing parts.
+        a
+            The overall shape.
+        b
+            The parts' scales, on the last axis.
+        p
+            The parts' shapes, on the last axis.
+
+        Returns
+        -------
+        numpy.ndarray
+            Shares that add up to 1.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.SGB.impute([0.5, float("nan"), 0.5], a=1, b=[1, 2, 1], p=[3, 3, 3]).round(2).tolist()
+        [0.26, 0.48, 0.26]
+        """
         a, b, p = _checked(a, b, p)
         shares = np.asarray(u, dtype=float)
         if shares.shape[-1:] != p.shape[-1:] or (shares <= 0).any():
@@ -149,13 +248,53 @@ class SGB(SimplexContinuous):
 
     @staticmethod
     def standardized(u: ArrayLike, a: ArrayLike, b: ArrayLike) -> Array:
-        """The shares z = closure((u / b)^a), which are Dirichlet(p)."""
+        """The shares z = closure((u / b)^a), which are Dirichlet(p).
+
+        Parameters
+        ----------
+        u
+            Shares, with the parts on the last axis.
+        a
+            The overall shape.
+        b
+            The parts' scales, on the last axis.
+
+        Returns
+        -------
+        numpy.ndarray
+            Shares that add up to 1.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.SGB.standardized([0.25, 0.75], a=2, b=[1, 1]).round(2).tolist()
+        [0.1, 0.9]
+        """
         a, b, u = _checked(a, b, u)
         return close_logs(a * np.log(u / b))
 
     @staticmethod
     def standardized_moment(p: ArrayLike, power: float = 1) -> Array:
-        """E z_k^power for each part. The paper's are the powers 1 and 1 / a."""
+        """E z_k^power for each part. The paper's are the powers 1 and 1 / a.
+
+        Parameters
+        ----------
+        p
+            The parts' shapes, on the last axis.
+        power
+            The moment's order.
+
+        Returns
+        -------
+        numpy.ndarray
+            With the shape of `p`.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.SGB.standardized_moment([1, 3]).round(2).tolist()
+        [0.25, 0.75]
+        """
         t, _, p = _checked(power, p, p)
         return special.poch(p, t) / special.poch(p.sum(-1, keepdims=True), t)
 
@@ -167,6 +306,31 @@ class SGB(SimplexContinuous):
 
         The sums keep the same a. Each group's own shares are SGB with its parts' b and p, and
         independent of the others'.
+
+        Parameters
+        ----------
+        u
+            Shares, with the parts on the last axis.
+        a
+            The overall shape.
+        b
+            The parts' scales, on the last axis.
+        p
+            The parts' shapes, on the last axis.
+        groups
+            The positions of each group's parts.
+
+        Returns
+        -------
+        tuple of numpy.ndarray
+            The sums' b, then their p.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> b, p = mc.SGB.amalgamate([0.2, 0.3, 0.5], 2, [1, 2, 1], [3, 4, 5], groups=[[0, 1], [2]])
+        >>> p.tolist()
+        [7.0, 5.0]
         """
         u = _checked(a, b, u)[2]
         a, b, p = _checked(a, b, p)
@@ -186,7 +350,30 @@ class SGB(SimplexContinuous):
 
     @staticmethod
     def ratio_moment(a: ArrayLike, b: ArrayLike, p: ArrayLike, powers: ArrayLike) -> Array:
-        """E Π U_k^powers_k for powers that sum to zero; infinite unless every power > −a·p."""
+        """E Π U_k^powers_k for powers that sum to zero; infinite unless every power > −a·p.
+
+        Parameters
+        ----------
+        a
+            The overall shape.
+        b
+            The parts' scales, on the last axis.
+        p
+            The parts' shapes, on the last axis.
+        powers
+            One for each part.
+
+        Returns
+        -------
+        numpy.ndarray
+            A moment for each set of parameters.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.SGB.ratio_moment(a=1, b=[1, 1], p=[4, 3], powers=[1, -1]).round(2).item()
+        2.0
+        """
         a, b, p = _checked(a, b, p)
         t = checked_finite(powers, "powers")
         if t.shape[-1:] != p.shape[-1:] or not np.allclose(t.sum(-1), 0):

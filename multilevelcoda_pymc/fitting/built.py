@@ -52,7 +52,24 @@ class BuiltModel:
         backend: str = "auto",
         sampler_kwargs: Mapping[str, object] | None = None,
     ) -> Fit:
-        """Sample the model as it was built. The arguments are those of `mc.fit`."""
+        """Sample the model as it was built.
+
+        Parameters
+        ----------
+        draws, chains, random_seed, progressbar, tune, target_accept, cores, backend, sampler_kwargs
+            As in `mc.fit`.
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> built = mc.build("Stress ~ wilr + (1|ID)", mc.datasets.example_composition())
+        >>> built.fit(random_seed=1).idata.posterior.sizes["draw"]
+        1000
+        """
         if "pymc_model" in vars(self) and not is_unchanged(self.pymc_model, self.model):
             raise Error(
                 "pymc_model has been added to or given other data, and fit would leave that out. "
@@ -66,7 +83,26 @@ class BuiltModel:
         """A `Fit` from draws of `pymc_model`, or of a model that extends it.
 
         Variables that you added stay in its `idata`. Analyses use the equations as they were
-        built, on the rows as they were given. `random_seed` is for a survey's adjustment.
+        built, on the rows as they were given.
+
+        Parameters
+        ----------
+        idata
+            The draws, such as the result of `pm.sample`.
+        random_seed
+            For a survey's adjustment.
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> m = mc.datasets.example_fit()
+        >>> built = mc.build(m.formula, mc.datasets.example_composition())
+        >>> built.attach(m.idata).formula
+        'Stress ~ bilr + wilr + Female + (1|ID)'
         """
         if not isinstance(idata, xr.DataTree) or "posterior" not in idata:
             raise DataError("attach takes the result of pm.sample: a DataTree with a posterior.")
@@ -106,8 +142,22 @@ def build(
 ) -> BuiltModel:
     """Check a model against its data and set its priors, without sampling.
 
-    The arguments are those of `fit`. The result has `.pymc_model`, `.priors`, `.fit(…)` and
-    `.attach(idata)`.
+    Parameters
+    ----------
+    formula, data, family, link, priors, weights, frequency_weights, strata, psu, subset, rank
+        As in `fit`.
+
+    Returns
+    -------
+    BuiltModel
+        With `.pymc_model`, `.priors`, `.fit(…)` and `.attach(idata)`.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> built = mc.build("Stress ~ wilr + (1|ID)", mc.datasets.example_composition())
+    >>> "beta" in built.pymc_model.named_vars
+    True
     """
     selection = Selection.of(weights, frequency_weights, strata, psu, subset)
     return BuiltModel(specify(formula, data, family, link, priors, selection, rank))

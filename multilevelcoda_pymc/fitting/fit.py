@@ -73,6 +73,20 @@ def fit(
         first, and the second where that cannot run.
     sampler_kwargs
         Further arguments of `pm.sample`, such as {"nuts_sampler": "numpyro"}. They imply "pymc".
+    progressbar
+        Whether to show progress.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> comp = mc.datasets.example_composition()
+    >>> m = mc.fit("Stress ~ wilr1 + (1|ID)", comp, random_seed=1)
+    >>> m.summary().index.tolist()
+    ['Intercept', 'wilr1', 'sd(Intercept|ID)', 'sigma']
     """
     built = build(
         formula,

@@ -103,7 +103,25 @@ class Fit:
         self.imputations = imputations  # how many fits' chains were pooled
 
     def outcome(self, name: str) -> "Fit":
-        """The same fit, for analyses of one of its outcomes."""
+        """The same fit, for analyses of one of its outcomes.
+
+        Parameters
+        ----------
+        name
+            An equation's left side, or a competing cause.
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> comp = mc.datasets.example_composition()
+        >>> both = mc.fit(["SB ~ Female + (1|ID)", "Stress ~ SB + (1|ID)"], comp.data)
+        >>> len(mc.marginal_means(both.outcome("SB"), "Female").summary())
+        2
+        """
         fits = {own.equation.response.name: own for own in self.outcomes}
         check_choice("outcome", name, list(fits))
         return fits[name]
@@ -211,7 +229,8 @@ class Fit:
         rope
             A region of practical equivalence, which adds `pd` and `in_rope`.
         exponentiate
-            Give coefficients as odds, hazard or rate ratios. The column `exponentiated` marks them.
+            Give coefficients as odds, hazard or rate ratios. The column `exponentiated` marks them,
+            and `median` is added, since a long tail can carry a ratio's mean past 1.
 
         Returns
         -------
@@ -221,8 +240,9 @@ class Fit:
 
         Examples
         --------
+        >>> import multilevelcoda_pymc as mc
         >>> mc.datasets.example_fit().summary().index[:3].tolist()
-        ['Intercept', 'Female', 'bilr1']
+        ['Intercept', 'bilr1', 'bilr2']
         """
         draws = self.draws
         names = draws.indexes["parameter"]
@@ -234,6 +254,7 @@ class Fit:
         table = describe(values, ci_prob) | evidence(values, 1.0 * is_ratio[:, None], rope)
         summary = pd.DataFrame(table, names).join(self._diagnostics)
         if exponentiate:
+            summary.insert(1, "median", np.median(values, axis=1))
             summary["exponentiated"] = is_ratio
         if self.imputations > 1:
             summary["fmi"] = missing_information(
@@ -242,10 +263,35 @@ class Fit:
         return summary
 
     def convergence_problems(self) -> list[str]:
+        """Divergences, a high R-hat or a low effective sample size, each with what to do.
+
+        Returns
+        -------
+        list of str
+            Empty if the sampler did well. `problems` includes these.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.datasets.example_fit().convergence_problems()
+        []
+        """
         return convergence_problems(self._diagnostics, self.idata["sample_stats"].to_dataset())
 
     def problems(self) -> list[str]:
-        """Failed convergence checks and other reasons to doubt the fit, each with what to do."""
+        """Failed convergence checks and other reasons to doubt the fit, each with what to do.
+
+        Returns
+        -------
+        list of str
+            Empty if nothing was found.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.datasets.example_fit().problems()
+        []
+        """
         design = self.design
         found = self.convergence_problems()
         has_converged = not found
@@ -311,6 +357,7 @@ class Fit:
 
         Examples
         --------
+        >>> import multilevelcoda_pymc as mc
         >>> mc.export(mc.datasets.example_fit().table(), "coefficients.docx")
         """
         return attached("table")(
@@ -333,6 +380,7 @@ class Fit:
 
         Examples
         --------
+        >>> import multilevelcoda_pymc as mc
         >>> figure = mc.datasets.example_fit().plot()
         """
         return attached("Fit.plot")(self, ci_prob, labels, ax)
@@ -362,11 +410,42 @@ class Fit:
         time
             For times to an event: the risk within this long of each row's entry. Of fitted
             start-stop rows, each person's first is predicted.
+        random_seed
+            Makes the result reproducible.
+
+        Returns
+        -------
+        Rows
+            Estimates with a row for each of the data's. `.summary()` works in blocks, so any number
+            fits in memory.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> days = mc.datasets.load("sleep_wake")
+        >>> len(mc.datasets.example_fit().predict(days.head()).summary())
+        5
         """
         return attached("Fit.predict")(self, newdata, kind, group_effects, random_seed, time=time)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one netCDF file. It holds the participant-level rows that the model used."""
+        """Write one netCDF file. It holds the participant-level rows that the model used.
+
+        Parameters
+        ----------
+        path
+            The file, usually ending in .nc. An existing one is replaced only once the new one is
+            whole.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.datasets.example_fit().save("stress.nc")
+        """
         write_fit(path, self.model, self.idata, self.settings, self.imputations)
 
     def __repr__(self) -> str:
@@ -439,7 +518,24 @@ class Fit:
 
 
 def load(path: str | PathLike[str]) -> Fit:
-    """Open a fit written by `Fit.save`. Nothing in the file is executed."""
+    """Open a fit written by `Fit.save`. Nothing in the file is executed.
+
+    Parameters
+    ----------
+    path
+        The file, from this release or an earlier one.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.datasets.example_fit().save("stress.nc")
+    >>> mc.load("stress.nc").formula
+    'Stress ~ bilr + wilr + Female + (1|ID)'
+    """
     model, idata, settings, imputations = read_fit(path)
     idata["posterior"] = with_group_effects(model, idata["posterior"].to_dataset(), settings.seed)
     return Fit(model, idata, settings, imputations)

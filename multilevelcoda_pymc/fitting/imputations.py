@@ -55,8 +55,31 @@ def fit_imputations(
     """Fit each imputation in `data`, and pool their chains, which mixes their posteriors.
 
     The first sets the priors and any knots for all. References use the imputations' average
-    coordinates, and R-hat is judged within each imputation. `executor` is as in
-    `simulation_study`, and the other arguments as in `fit`.
+    coordinates, and R-hat is judged within each imputation.
+
+    Parameters
+    ----------
+    formula, family, link, priors, draws, chains, random_seed, progressbar, tune, target_accept
+        As in `fit`. The draws and chains are for each imputation.
+    data
+        The imputations, as frames or `Composition`s.
+    weights, frequency_weights, strata, psu, subset, rank, backend
+        As in `fit`.
+    executor
+        As in `simulation_study`.
+
+    Returns
+    -------
+    Fit
+        Its summary has `fmi`, the fraction of missing information.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> people = mc.datasets.load("cohort")[:300]
+    >>> frames = mc.impute(people, [], covariates=["BMI"], outcomes=["SB"], imputations=3)
+    >>> "fmi" in mc.fit_imputations("SB ~ BMI", frames, random_seed=1).summary()
+    True
     """
     if not isinstance(data, list | tuple) or len(data) < 2:
         raise Error("Pass a list of two or more imputations, each through mc.complr.")

@@ -6,6 +6,7 @@ from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.equation import Equation
 
+TIME_RATIO = "Time ratio"
 _BY_LINK = {
     "logit": "Odds ratio",
     "softmax": "Odds ratio",
@@ -39,5 +40,7 @@ def _kind(equation: Equation, parameter: str) -> str:
         return _BY_LINK.get(next(links, ""), "")
     if family.exp_eta_name == "hazards":
         return "Hazard ratio"
+    if equation.response.event and (family.hazard or family.models_logs):
+        return TIME_RATIO
     is_logged = all(node.calls("log") for node in equation.response.values)
     return _BY_LINK.get(equation.link.name, "Ratio" if family.models_logs or is_logged else "")

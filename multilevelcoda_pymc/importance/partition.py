@@ -41,7 +41,24 @@ class R2Partition(Estimates):
     subsets: Array | None = field(default=None)  # (2^K, draws), if all were evaluated
 
     def commonality(self, ci_prob: float = 0.95) -> pd.DataFrame:
-        """The R² that belongs to exactly each set of predictors. It can be negative."""
+        """The R² that belongs to exactly each set of predictors. It can be negative.
+
+        Parameters
+        ----------
+        ci_prob
+            The probability within the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each set.
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> len(mc.partition_r2(mc.datasets.example_fit()).commonality())
+        7
+        """
         if self.subsets is None:
             raise Error(
                 "Orderings were sampled, so there is no such table. Merge predictors with groups=."
@@ -70,7 +87,25 @@ class R2Partition(Estimates):
     ) -> "Figure":
         """A bar per predictor with its interval, and the unique part marked.
 
-        `kind="percent"` gives them out of 100, and "venn" the `commonality` of 2 to 4 predictors.
+        Parameters
+        ----------
+        ci_prob
+            The probability within the intervals.
+        labels
+            New names for parts, levels and columns.
+        kind
+            "percent" gives them out of 100, and "venn" the `commonality` of 2 to 4 predictors.
+        ax
+            Axes to draw in: one for each panel, or one to divide among them.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> mc.partition_r2(mc.datasets.example_fit()).plot(kind="venn").savefig("r2.pdf")
         """
         return attached("R2Partition.plot")(self, ci_prob, labels, kind, ax)
 
@@ -94,6 +129,8 @@ def partition_r2(
 
     Parameters
     ----------
+    m
+        A fit.
     groups
         Named sets of terms that enter together. Other terms, whole factors and whole blocks of
         coordinates each count as one predictor.
@@ -107,6 +144,20 @@ def partition_r2(
     orderings
         Sample this many orders of entry, and add their Monte Carlo `error`. This is automatic above
         12 predictors, or 8 for families other than the Gaussian.
+    random_seed
+        Makes the result reproducible.
+    progressbar
+        Whether to show progress.
+
+    Returns
+    -------
+    R2Partition
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.partition_r2(mc.datasets.example_fit()).summary()["predictor"].tolist()
+    ['bilr', 'wilr', 'Female']
     """
     method = chosen_method(checked_fit(m), method)
     if m.each_imputation:

@@ -35,10 +35,28 @@ _LOG_LINK_VARIANCE: dict[str, Callable[[Array], Array]] = {
 def r2(m: Fit, method: str | None = None) -> Estimates:
     """Marginal R² (fixed terms) and conditional R² (with group effects), as in Nakagawa.
 
-    `method` sets the distribution's own variance: "theoretical" (default) or "delta" for binary and
-    binomial outcomes; "lognormal" (default), "delta" or "trigamma" under a log link. "response",
-    the only one for other families, compares expected with observed outcomes instead.
     Several outcomes are pooled by adding their variances.
+
+    Parameters
+    ----------
+    m
+        A fit.
+    method
+        The distribution's own variance: "theoretical" (default) or "delta" for binary and binomial
+        outcomes; "lognormal" (default), "delta" or "trigamma" under a log link. "response", the
+        only one for other families, compares expected with observed outcomes instead.
+
+    Returns
+    -------
+    Estimates
+        The marginal R², then the conditional one.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> marginal, conditional = mc.r2(mc.datasets.example_fit()).summary()["mean"]
+    >>> marginal < conditional
+    True
     """
     method = chosen_method(checked_fit(m), method)
     versions = m.each_imputation or [m]

@@ -78,6 +78,8 @@ def impute(
 
     Parameters
     ----------
+    data
+        A pandas or Polars frame. It is not changed.
     parts
         The parts' columns. With none, only the covariates are filled.
     detection_limit
@@ -104,6 +106,24 @@ def impute(
         Impute each group of these complete columns apart, which keeps interactions with them.
     imputations
         Return a list of this many frames with random values, for `fit_imputations`.
+    tolerance, max_iterations
+        When log-ratio EM stops.
+    random_seed
+        Makes the result reproducible.
+    progressbar
+        Whether to show progress.
+
+    Returns
+    -------
+    pandas.DataFrame, or a list of them
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> people = mc.datasets.load("cohort")
+    >>> filled = mc.impute(people, ["Sleep", "SB", "LPA", "MVPA"], detection_limit=3)
+    >>> bool(filled["MVPA"][people["MVPA"] == 0].between(0, 3, "neither").all())
+    True
     """
     method = {"multrepl": "multiplicative"}.get(str(method).lower(), str(method).lower())
     check_choice("method", method, ("lrem", "multiplicative"))

@@ -45,7 +45,18 @@ def text_rows(path: Path, encoding: str | None, hints: Sequence[str]) -> tuple[R
         return _named(first, hints), is_table and separator != " ", agreeing * width * is_table
 
     separator = max(",;\t| ", key=merit)
-    return rows(separator), separator
+    found = rows(separator)
+    if '"' in text and len(found) < text.count("\n"):
+        _refuse_swallowed_rows(found, separator)
+    return found, separator
+
+
+def _refuse_swallowed_rows(rows: list[list[str]], separator: str) -> None:
+    """A quote that is not closed takes the next rows into one cell."""
+    for number, row in enumerate(rows, 1):
+        lines = (line for cell in row for line in cell.split("\n")[1:])
+        if len(row) > 2 and any(line.count(separator) == len(row) - 1 for line in lines):
+            raise DataError(f"A quote in row {number} is not closed, and hides rows. Close it.")
 
 
 def sheet_rows(path: Path, sheet: str | None, hints: Sequence[str]) -> Rows:
@@ -148,7 +159,7 @@ def _chosen(rows: Rows, table: str | None, source: Path) -> slice:
         if not found:
             raise DataError(f"{source} has no table {table!r}. {nearest(table, spans)}")
         return found[0]
-    if len({tuple(_filled(rows[k + 1])) for k in titles}) > 1 and _follow_gaps(rows, titles):
+    if len(spans) > 1 and _follow_gaps(rows, titles):
         raise DataError(f'{source} holds the tables {listing(spans)}. Pick one with table="…".')
     return slice(0, len(rows))
 

@@ -14,9 +14,9 @@ from multilevelcoda_pymc.errors import Error, check_choice
 from multilevelcoda_pymc.files import write_file
 from multilevelcoda_pymc.io.flat import ESTIMATE, flat_table, with_minus
 from multilevelcoda_pymc.io.latex import typeset
-from multilevelcoda_pymc.io.rounding import NOTES, rounded
+from multilevelcoda_pymc.io.rounding import NOTES, TITLE, rounded
 from multilevelcoda_pymc.io.word import word_tables
-from multilevelcoda_pymc.labels import GivenLabels
+from multilevelcoda_pymc.labels import GivenLabels, Labels
 
 type _Tables = dict[str, pd.DataFrame]  # by title; a lone table has none
 
@@ -42,6 +42,7 @@ def export(table: object, path: str | PathLike[str], labels: GivenLabels = None)
 
     Examples
     --------
+    >>> import multilevelcoda_pymc as mc
     >>> mc.export(mc.substitution(mc.datasets.example_fit(), 10).table(), "moves.docx")
     """
     suffix = Path(path).suffix.lower()
@@ -52,7 +53,8 @@ def export(table: object, path: str | PathLike[str], labels: GivenLabels = None)
     for name, own in given.items():
         for title, frame in _tables(own, suffix == ".docx").items():
             shown = rounded(frame) if suffix in (".docx", ".tex") else frame
-            flat[": ".join(filter(None, [str(name), title]))] = flat_table(shown, labels, protect)
+            heading = ": ".join(filter(None, [Labels(labels)(name), title]))
+            flat[heading] = flat_table(shown, labels, protect)
     if not flat:
         raise Error("There is no table to write. Pass at least one.")
     write_file(path, encode(flat))
@@ -83,7 +85,12 @@ def _typeset(text: str) -> str:
 
 def _csv(tables: _Tables) -> bytes:
     pieces = [
-        (f"{title}\n" if title else "") + frame.to_csv(index=False, lineterminator="\n")
+        (
+            pd.Series([_inert(title)]).to_csv(index=False, header=False, lineterminator="\n")
+            if title
+            else ""
+        )
+        + frame.to_csv(index=False, lineterminator="\n")
         for title, frame in tables.items()
     ]
     return "\n".join(pieces).encode("utf-8-sig")  # The mark is for Excel.
@@ -96,7 +103,8 @@ def _tex(tables: _Tables) -> bytes:
             lambda x: f"{x:z.4g}" if isinstance(x, float) else str(x), na_rep=""
         )
         notes = "".join(f"\n{typeset(note)}\n" for note in frame.attrs[NOTES])
-        heading = f"{typeset(title)}\n\n" if title else ""
+        caption = ": ".join(filter(None, [title, frame.attrs[TITLE]]))
+        heading = f"{typeset(caption)}\n\n" if caption else ""
         pieces.append(heading + style.to_latex(hrules=True) + notes)
     return "\n".join(pieces).encode()
 

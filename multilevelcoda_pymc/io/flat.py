@@ -25,6 +25,7 @@ _HEADINGS |= {
     "ess_tail": "Tail ESS",
     "chi_square": "χ²",
     "delta": "Amount",
+    "probability": "Probability",
     "index": "",
 }
 _OUR_WORDS = (
@@ -73,10 +74,16 @@ def with_minus(text: str) -> str:
 
 def printed(table: pd.DataFrame) -> list[list[str]]:
     """A flat table's header and rows. A row's outer names are left blank where they repeat."""
-    rows = [["" if pd.isna(x) else label(x) for x in row] for row in table.to_numpy()]
+    rows = [list(map(_cell, row)) for row in table.to_numpy()]
     headings = {table.attrs[TITLE]: "Estimate"} | _HEADINGS | {"": ""}
     shown = [[headings.get(label(name), label(name)) for name in table.columns]]
     for above, row in zip([[], *rows], rows, strict=False):
         same = sum(row[: k + 1] == above[: k + 1] for k in range(table.attrs[STUBS] - 1))
         shown.append([""] * same + row[same:])
     return shown
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float) and not value.is_integer():
+        return "" if pd.isna(value) else f"{value:.{max(4, len(f'{value:.0f}') + 1)}g}"
+    return "" if value is None or value is pd.NA or value is pd.NaT else label(value)

@@ -1,5 +1,6 @@
 """SPSS, Stata and SAS files, whose values may carry labels."""
 
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pandas as pd
 from multilevelcoda_pymc.data.frames import label, refuse_rows
 
 LABELLED = {".sav": "sav", ".zsav": "sav", ".dta": "dta", ".xpt": "xport", ".sas7bdat": "sas7bdat"}
+_DURATION = re.compile(r"[DM]?TIME\d*|HHMM")
 
 
 def read_labelled(path: Path, encoding: str | None) -> tuple[pd.DataFrame, dict[str, Mapping]]:
@@ -17,6 +19,13 @@ def read_labelled(path: Path, encoding: str | None) -> tuple[pd.DataFrame, dict[
 
     reader: Callable = getattr(pyreadstat, f"read_{LABELLED[path.suffix.lower()]}")
     frame, meta = reader(str(path), encoding=encoding)
+    formats = meta.original_variable_types
+    if timed := [name for name in frame if _DURATION.match(formats.get(name) or "")]:
+        # As times of day, 24 hours or more would wrap around.
+        seconds, _ = reader(
+            str(path), encoding=encoding, usecols=timed, disable_datetime_conversion=True
+        )
+        frame[timed] = seconds[timed].apply(pd.to_timedelta, unit="s")
     texts = frame.select_dtypes("str")
     frame[texts.columns] = texts.mask(texts == "")  # These formats have no missing text.
     return frame.set_axis(range(1, len(frame) + 1)), meta.variable_value_labels

@@ -7,6 +7,7 @@ from multilevelcoda_pymc.data.frames import refuse_rows
 from multilevelcoda_pymc.errors import DataWarning, warn
 from multilevelcoda_pymc.io.values import MISSING
 
+_AVERAGES = ("mean", "average", "avg")
 _LOOKED_AT = 200  # rows
 _NUMBER = r"[-+]?\d[\d.,: ]*"
 
@@ -39,3 +40,7 @@ def refuse_totals(frame: pd.DataFrame) -> None:
     refuse_rows(
         frame, is_total, "The numbers are the sums of all other rows", "Delete that total row."
     )
+    is_named = frame[-1:].map(lambda cell: str(cell).casefold() in _AVERAGES).any(axis=None)
+    means = values.sum(0) / np.maximum(is_known.sum(0), 1)
+    is_mean = is_named & np.isclose(values[-1:], means, rtol=0.01)[:, can_tell].any(1)
+    refuse_rows(frame[-1:], is_mean, "The numbers are the means of the others", "Delete that row.")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from multilevelcoda_pymc.arrays import Array
-from multilevelcoda_pymc.data.durations import SPELLINGS, clock_minutes, in_minutes
+from multilevelcoda_pymc.data.durations import SPELLINGS, clock_minutes, in_minutes, is_ambiguous
 from multilevelcoda_pymc.data.frames import (
     Names,
     as_pandas,
@@ -93,6 +93,7 @@ def read(
     Examples
     --------
     >>> from pathlib import Path
+    >>> import multilevelcoda_pymc as mc
     >>> _ = Path("days.csv").write_text("Wave 1\\n\\nid;sleep;wake\\n007;7:30;16:30\\n")
     >>> mc.read("days.csv")
         id  sleep   wake
@@ -216,7 +217,8 @@ class Source:
         rest = [name for name in frame if name not in (*parts, *texts)]
         # The other columns may be clock times, which stay as they are unless that is clear.
         timed = [name for name in rest if clock_minutes(frame[name])]
-        for names in (*([name] for name in timed), timed):
+        plain = [name for name in timed if spelling or not is_ambiguous(frame[name])]
+        for names in (*([name] for name in plain), timed if timed[1:] else []):
             with suppress(DataError):
                 found |= in_minutes(frame, names, None, spelling)
         return found
@@ -266,7 +268,7 @@ def _headed(cells: pd.DataFrame) -> pd.DataFrame:
 
 def _has_data(values: pd.Series) -> bool:
     counts = pd.to_numeric(values, errors="coerce")
-    return (values != "").any() and not (counts.notna().all() and (counts.diff()[1:] > 0).all())
+    return (values != "").any() and not (counts.notna().all() and (counts.diff()[1:] == 1).all())
 
 
 def _ordered(frame: pd.DataFrame, name: str, levels: list[str]) -> pd.Categorical:

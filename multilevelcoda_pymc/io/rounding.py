@@ -12,7 +12,15 @@ from multilevelcoda_pymc.labels import GivenLabels, Labels
 TITLE = "title"
 NOTES = "notes"  # With the title, attributes of a table that exports and reports print.
 _ESTIMATES = ("mean", "sd", "lower", "upper")
-_FIXED = {"r_hat": 2, "ess_bulk": 0, "ess_tail": 0, "fmi": 2, "pd": 3, "in_rope": 3}
+_FIXED = {
+    "r_hat": 2,
+    "ess_bulk": 0,
+    "ess_tail": 0,
+    "fmi": 2,
+    "pd": 3,
+    "in_rope": 3,
+    "probability": 3,
+}
 _FIXED |= {"feasible": 2, "supported": 2, "percent": 1}
 _UNEVEN = 10  # times, between the SDs of rows that share their decimals
 
@@ -53,7 +61,11 @@ def _column(frame: pd.DataFrame, name: object, values: pd.Series) -> Array:
     if name in ("p", "p_value"):
         return np.array(list(map(p_value, numbers)), object)
     sizes = np.abs(numbers[np.isfinite(numbers) & (numbers != 0)])
-    if name in _ESTIMATES and set(_ESTIMATES) <= set(frame) and frame.columns.is_unique:
+    if (
+        name in (*_ESTIMATES, "median")
+        and set(_ESTIMATES) <= set(frame)
+        and frame.columns.is_unique
+    ):
         digits = decimals(frame["sd"].to_numpy(float))
     elif name in _FIXED:
         digits = np.full(len(numbers), _FIXED[cast(str, name)])
@@ -61,6 +73,11 @@ def _column(frame: pd.DataFrame, name: object, values: pd.Series) -> Array:
         most = np.clip(2 - np.floor(np.log10(np.median(sizes))), 0, 12) if len(sizes) else 0
         exact = (k for k in range(int(most)) if np.allclose(sizes.round(k), sizes, 1e-12, 0))
         digits = np.full(len(numbers), next(exact, int(most)))
+        # What is far below the rest, and more than rounding error, keeps two digits.
+        is_lost = (np.abs(numbers) < 10.0**-digits) & (
+            np.abs(numbers) > 1e-9 * sizes.max(initial=0)
+        )
+        digits[is_lost] = np.clip(1 - np.floor(np.log10(np.abs(numbers[is_lost]))), 0, 12)
     return np.array(list(map(number, numbers, digits.tolist())), object)
 
 

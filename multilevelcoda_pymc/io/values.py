@@ -59,6 +59,8 @@ class Cells:
         values = pd.to_numeric(plain.where(self._is_typed, text), errors="coerce")
         if values.count() == text.count():
             is_code = not is_number and text.str.fullmatch(_CODE).any()
+            if not (is_number or is_code):
+                self._mention_merged(values)
             return self._spread(text if is_code else values)
         if text.dropna().str.lower().isin(["true", "false"]).all():
             return self._spread(text.str.capitalize())
@@ -73,6 +75,17 @@ class Cells:
             problem = f"Column {self.name!r} spells a category in several ways ({listing(twins)})."
             doubt(DataError(f"{problem} Use one."))
         return self.as_text()
+
+    def _mention_merged(self, values: pd.Series) -> None:
+        """1.1 and 1.10 are one number, but may be two people."""
+        text = self._text[self._is_typed & values.notna()].drop_duplicates()
+        text = text[text.str.fullmatch(r"\d+\.\d*[1-9]0*|\d+[eE]\d+")]
+        if len(twins := text[values[text.index].duplicated(keep=False)]):
+            warn(
+                f"Column {self.name!r} holds {listing(twins, 4)}, of which some are the same "
+                f"number. If they are ids, pass text={self.name!r}.",
+                DataWarning,
+            )
 
     def _spread(self, distinct: pd.Series) -> pd.Series:
         return distinct.take(self._codes).set_axis(self._index)
@@ -124,5 +137,7 @@ def with_dates(values: pd.Series) -> pd.Series:
         with suppress(DataError):
             if distinct.str.fullmatch(r"\w+[-./, ]+\w+[-./, ]+\d+.*").all():
                 dates = parsed_dates(distinct.to_frame(), str(values.name), distinct)
-                return values.map(dates.set_axis(distinct))
+                # A year of two digits that comes out in the future is of another century.
+                if distinct.str.contains(r"\d{4}").all() or dates.max() <= pd.Timestamp.now():
+                    return values.map(dates.set_axis(distinct))
     return values

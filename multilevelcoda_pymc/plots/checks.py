@@ -36,11 +36,35 @@ def plot_ppc(
     kind: str | None = None,
     ax: Place = None,
 ) -> Figure:
-    """The observed outcome against `draws` replications per chain, with a panel per part.
+    """The observed outcome against replications of it, with a panel per part.
 
-    `kind="statistics"` plots each part's observed mean, SD and share of zeros against the range of
-    their replications. That is the default for over 15 parts, and for parts with true zeros;
-    otherwise it is "histogram". A right-censored outcome is shown as in `plot_survival`.
+    A right-censored outcome is shown as in `plot_survival`.
+
+    Parameters
+    ----------
+    m
+        A fit.
+    draws
+        Replications per chain.
+    random_seed
+        Makes the result reproducible.
+    labels
+        New names for parts, levels and columns.
+    kind
+        "histogram"; or "statistics", for each part's observed mean, SD and share of zeros against
+        the range of their replications. That is the default for over 15 parts, and for parts with
+        true zeros.
+    ax
+        Axes to draw in: one for each panel, or one to divide among them.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.plot_ppc(mc.datasets.example_fit()).savefig("check.pdf")
     """
     if kind is not None:
         check_choice("kind", kind, ("histogram", "statistics"))

@@ -29,7 +29,11 @@ from multilevelcoda_pymc.plots.style import (
     wrap,
 )
 from multilevelcoda_pymc.prediction.estimates import Estimates
-from multilevelcoda_pymc.prediction.interval_text import UNSUPPORTED_NOTE, is_unsupported
+from multilevelcoda_pymc.prediction.interval_text import (
+    UNSUPPORTED_NOTE,
+    is_unsupported,
+    point_estimates,
+)
 from multilevelcoda_pymc.tables.side_by_side import Results, aligned, as_estimates
 
 _MOST_SERIES = 6
@@ -62,6 +66,7 @@ def plot_forest(
 
     Examples
     --------
+    >>> import multilevelcoda_pymc as mc
     >>> m = mc.datasets.example_fit()
     >>> pivots = {level: mc.pivot_coord(m, level) for level in ("between", "within")}
     >>> mc.plot_forest(pivots).savefig("pivots.pdf")
@@ -208,7 +213,7 @@ def _joined(summary: pd.DataFrame, keys: Sequence[str], names: Names) -> pd.Seri
 
 
 def intervals(ax: Axes, summary: pd.DataFrame, y: ArrayLike, series: int) -> Artist:
-    """Horizontal intervals with a point at each mean. Returns a legend handle."""
+    """Horizontal intervals with a point at each estimate. Returns a legend handle."""
     style = {"color": colour(series), "marker": marker(series), "markersize": 4, "linestyle": ""}
     places = np.asarray(y)
     ax.hlines(places, summary["lower"], summary["upper"], color=colour(series), linewidth=1.2)
@@ -223,7 +228,8 @@ def intervals(ax: Axes, summary: pd.DataFrame, y: ArrayLike, series: int) -> Art
             fontsize=FONT - 2,
             color=colour(series),
         )
-    (handle,) = ax.plot(summary["mean"], places, **style)  # type: ignore[arg-type]
+    points = point_estimates(summary)
+    (handle,) = ax.plot(points, places, **style)  # type: ignore[arg-type]
     if (outside := is_unsupported(summary).to_numpy()).any():
-        ax.plot(summary["mean"][outside], places[outside], **style, markerfacecolor="white")  # type: ignore[arg-type]
+        ax.plot(points[outside], places[outside], **style, markerfacecolor="white")  # type: ignore[arg-type]
     return handle

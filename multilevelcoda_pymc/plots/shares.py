@@ -40,9 +40,39 @@ def plot_shares(
 ) -> Figure:
     """The expected outcome against each part's share.
 
-    "conditional" trades each part against `reference` (by default the last), with no other part
-    present. "marginal" scatters compositions from the whole simplex, and draws the curve along
-    which the other parts share the rest equally. `level` is by default the model's first.
+    Parameters
+    ----------
+    m
+        A fit.
+    kind
+        "conditional" trades each part against `reference`, with no other part present. "marginal"
+        scatters compositions from the whole simplex, and draws the curve along which the other
+        parts share the rest equally.
+    reference
+        By default the last part.
+    outcome
+        The category or outcome to show, if the fit has several.
+    composition
+        Which one, if there are several.
+    level
+        By default the model's first.
+    ci_prob
+        The probability within the intervals.
+    labels
+        New names for parts, levels and columns.
+    ax
+        Axes to draw in: one for each panel, or one to divide among them.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> days = mc.datasets.load("sleep_wake")
+    >>> m = mc.fit("Stress ~ shares(MVPA, LPA, SB) + (1|ID)", days, random_seed=1)
+    >>> mc.plot_shares(m, reference="SB").savefig("shares.pdf")
     """
     check_choice("kind", kind, ("conditional", "marginal"))
     surface = surface_of(m)

@@ -33,10 +33,36 @@ def plot_survival(
     *,
     ax: Place = None,
 ) -> Figure:
-    """Kaplan–Meier curves against `draws` replications per chain, for the same people at risk.
+    """Kaplan–Meier curves against the model's replications, for the same people at risk.
 
-    The groups are those of the column `by`, or its thirds. By default they are the strata, or else
-    thirds of the predicted risk. Competing causes have a panel of cumulative incidence each.
+    Competing causes have a panel of cumulative incidence each.
+
+    Parameters
+    ----------
+    m
+        A fit of times to an event.
+    by
+        The column whose values, or thirds, get a curve each. By default the strata, or else thirds
+        of the predicted risk.
+    draws
+        Replications per chain.
+    random_seed
+        Makes the result reproducible.
+    labels
+        New names for parts, levels and columns.
+    ax
+        Axes to draw in: one for each panel, or one to divide among them.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> people = mc.datasets.load("cohort").assign(Died=lambda x: x["Cause"] != "alive")
+    >>> m = mc.fit("censored(Years, event=Died) ~ Age + Sex", people, "cox", random_seed=1)
+    >>> mc.plot_survival(m, by="Sex").savefig("survival.pdf")
     """
     fits = [
         own

@@ -16,7 +16,28 @@ from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
 
 
 def prior_predictive(m: Fit, draws: int = 500, random_seed: Seed = None) -> xr.DataTree:
-    """Add the `prior` and `prior_predictive` groups to `m.idata`, and return it."""
+    """Add the `prior` and `prior_predictive` groups to `m.idata`, and return it.
+
+    Parameters
+    ----------
+    m
+        A fit.
+    draws
+        How many to make.
+    random_seed
+        Makes the result reproducible.
+
+    Returns
+    -------
+    xarray.DataTree
+        `m.idata` itself.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> "prior_predictive" in mc.prior_predictive(mc.datasets.example_fit(), draws=50)
+    True
+    """
     check_count("draws", draws, 2)
     check_size(draws * len(checked_fit(m).data), "Ask for fewer draws.")
     rng = generator(random_seed)
@@ -30,8 +51,29 @@ def prior_predictive(m: Fit, draws: int = 500, random_seed: Seed = None) -> xr.D
 def posterior_predictive(m: Fit, draws: int | None = None, random_seed: Seed = None) -> xr.DataTree:
     """Add the `posterior_predictive` group to `m.idata`, and return it.
 
-    `draws` keeps that many per chain. ArviZ needs the same draws in `log_likelihood`, so that
-    group follows. Censoring is not applied to the replicated outcomes.
+    Censoring is not applied to the replicated outcomes.
+
+    Parameters
+    ----------
+    m
+        A fit.
+    draws
+        How many to keep per chain. ArviZ needs the same draws in `log_likelihood`, so that group
+        follows.
+    random_seed
+        Makes the result reproducible.
+
+    Returns
+    -------
+    xarray.DataTree
+        `m.idata` itself.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> idata = mc.posterior_predictive(mc.datasets.example_fit(), draws=20)
+    >>> idata.posterior_predictive.sizes["draw"]
+    20
     """
     rng = generator(random_seed)
     outcomes = [replications(own, draws, rng) for own in checked_fit(m).outcomes]
@@ -54,7 +96,24 @@ def replications(m: Fit, draws: int | None, random_seed: Seed) -> xr.Dataset:
 
 
 def log_likelihood(m: Fit) -> xr.DataTree:
-    """Add the pointwise `log_likelihood` group to `m.idata`, and return it."""
+    """Add the pointwise `log_likelihood` group to `m.idata`, and return it.
+
+    Parameters
+    ----------
+    m
+        A fit.
+
+    Returns
+    -------
+    xarray.DataTree
+        `m.idata` itself.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> "log_likelihood" in mc.log_likelihood(mc.datasets.example_fit())
+    True
+    """
     posterior = checked_fit(m).sampled_posterior
     if "posterior_predictive" in m.idata:
         posterior = posterior.sel(draw=m.idata["posterior_predictive"].indexes["draw"])
@@ -83,6 +142,22 @@ def log_prior(m: Fit) -> xr.DataTree:
     With `log_likelihood`, it lets `az.psense_summary` check how much the priors matter. It has the
     log-density of each variable that has priors. Group effects and smooths are left out: their
     distribution is part of the model, and its SDs are what has a prior.
+
+    Parameters
+    ----------
+    m
+        A fit.
+
+    Returns
+    -------
+    xarray.DataTree
+        `m.idata` itself.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> "log_prior" in mc.log_prior(mc.datasets.example_fit())
+    True
     """
     model = checked_fit(m).model
     draws = m.outcomes[0].unadjusted

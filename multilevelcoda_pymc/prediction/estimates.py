@@ -16,7 +16,7 @@ from multilevelcoda_pymc.attached import Place, attached
 from multilevelcoda_pymc.data.frames import label
 from multilevelcoda_pymc.errors import Error, check_choice, listing, nearest
 from multilevelcoda_pymc.fitting.summary import Rope, describe, evidence
-from multilevelcoda_pymc.io.rounding import captioned
+from multilevelcoda_pymc.io.rounding import captioned, rounded
 from multilevelcoda_pymc.labels import GivenLabels
 from multilevelcoda_pymc.model.variables import SAMPLE
 from multilevelcoda_pymc.prediction.differences import contrasted_rows
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 MAX_VALUES = 500_000_000  # 4 GB
 _SHARES = ("feasible", "supported")
+_TESTS = ("chi_square", "df", "p", "probability")  # further columns that tables show
 _RESERVED = {*SAMPLE, "mean", "sd", "lower", "upper", *_SHARES}
 
 
@@ -62,6 +63,7 @@ class Estimates:
 
         Examples
         --------
+        >>> import multilevelcoda_pymc as mc
         >>> list(mc.pivot_coord(mc.datasets.example_fit()).summary(rope=(-0.1, 0.1)))
         ['level', 'part', 'mean', 'sd', 'lower', 'upper', 'pd', 'in_rope']
         """
@@ -95,11 +97,14 @@ class Estimates:
 
         Examples
         --------
+        >>> import multilevelcoda_pymc as mc
         >>> mc.r2(mc.datasets.example_fit()).table().shape
         (2, 1)
         """
-        text = interval_text(self.summary(ci_prob), self.null, digits)
-        table = text.to_frame(self.quantity).set_index([self.keys[key] for key in self.keys])
+        summary = self.summary(ci_prob)
+        text = interval_text(summary, self.null, digits).to_frame(self.quantity)
+        tests = rounded(summary[[name for name in _TESTS if name in self.extra]])
+        table = text.join(tests).set_index([self.keys[key] for key in self.keys])
         return captioned(table, self.quantity, notes_for(table, ci_prob, [self.null]), labels)
 
     def select(self, **values: object) -> Self:
@@ -117,6 +122,7 @@ class Estimates:
 
         Examples
         --------
+        >>> import multilevelcoda_pymc as mc
         >>> moves = mc.substitution(mc.datasets.example_fit(), 10)
         >>> len(moves.select(to_part="MVPA", level="within").summary())
         4
@@ -164,6 +170,7 @@ class Estimates:
 
         Examples
         --------
+        >>> import multilevelcoda_pymc as mc
         >>> pivots = mc.pivot_coord(mc.datasets.example_fit())
         >>> pivots.contrasts("level").summary()["contrast"][0]
         'within - between'
@@ -198,10 +205,8 @@ class Estimates:
 
     def _compared(self, is_ratio: bool) -> tuple[str, Array]:
         """What a contrast is of, in words and as draws."""
-        is_name = self.quantity[1:2] == "²"
-        return self.quantity if is_name else self.quantity[0].lower() + self.quantity[
-            1:
-        ], self.values
+        first, rest = self.quantity[0], self.quantity[1:]
+        return (first if rest.startswith("²") else first.lower()) + rest, self.values
 
     def _shared_extra(self, earlier: Array, later: Array) -> dict[str, Array]:
         """Notes stay, and a contrast is as feasible as the less feasible of its two."""
@@ -242,6 +247,7 @@ class Estimates:
 
         Examples
         --------
+        >>> import multilevelcoda_pymc as mc
         >>> mc.pivot_coord(mc.datasets.example_fit()).plot().savefig("pivots.pdf")
         """
         return attached("Estimates.plot")(self, ci_prob, labels, ax)

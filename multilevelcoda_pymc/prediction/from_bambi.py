@@ -30,6 +30,28 @@ def from_bambi(model: "bambi.Model", idata: xr.DataTree, comp: Composition) -> S
 
     Bambi evaluates its own terms, so any transform works. Its family must be one of ours with a
     single outcome; aliases, HSGP terms and weighted or censored responses are not supported.
+
+    Parameters
+    ----------
+    model, idata
+        The Bambi model, and the result of its `fit`.
+    comp
+        The `Composition` whose `data` it was given.
+
+    Returns
+    -------
+    Surface
+        To pass in place of a fit.
+
+    Examples
+    --------
+    >>> import bambi as bmb
+    >>> import multilevelcoda_pymc as mc
+    >>> comp = mc.datasets.example_composition()
+    >>> model = bmb.Model("Stress ~ wilr1 + wilr2 + wilr3 + wilr4", comp.data)
+    >>> idata = model.fit(300, tune=300, chains=2, random_seed=1, progressbar=False)
+    >>> len(mc.substitution(mc.from_bambi(model, idata, comp), 10).summary())
+    20
     """
     if not hasattr(model, "conditional_parameters") or not isinstance(comp, Composition):
         raise Error("Call from_bambi(model, idata, comp) with a bambi.Model and complr's result.")

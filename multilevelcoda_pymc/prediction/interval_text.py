@@ -10,6 +10,7 @@ import pandas as pd
 from multilevelcoda_pymc.errors import check_count
 from multilevelcoda_pymc.io.rounding import decimals, number
 
+_FINEST = 4  # decimals
 UNSUPPORTED = "†"
 UNSUPPORTED_NOTE = "the move leaves the range of the data"
 
@@ -21,6 +22,11 @@ def is_unsupported(summary: pd.DataFrame) -> pd.Series:
     return summary["supported"] < summary["feasible"] / 2
 
 
+def point_estimates(summary: pd.DataFrame) -> pd.Series:
+    """The means; or the medians, where a result has them because its tails are long."""
+    return summary["median"].fillna(summary["mean"]) if "median" in summary else summary["mean"]
+
+
 def interval_text(
     summary: pd.DataFrame, null: float | None, digits: int | None = None
 ) -> pd.Series:
@@ -29,6 +35,9 @@ def interval_text(
         check_count("digits", digits, 0, 15)
     blocks = summary.get("level", np.zeros(len(summary)))
     suited = summary["sd"].groupby(blocks).transform(lambda own: decimals(own.to_numpy()))
+    if null == 1:  # A ratio's lower limit is never shown as zero.
+        lowest = summary["lower"].where(summary["lower"] > 0, 1)
+        suited = np.maximum(suited, (-np.floor(np.log10(lowest))).clip(upper=_FINEST).astype(int))
     places = suited.tolist() if digits is None else repeat(digits)
 
     def text(row: pd.Series, is_outside: bool, digits: int) -> str:
@@ -46,7 +55,8 @@ def interval_text(
         return f"{mean} [{lower}, {upper}]{star}{note}"
 
     columns = summary.columns.intersection(["mean", "lower", "upper", "feasible"])
-    cells = map(text, summary[columns].itertuples(), is_unsupported(summary), places)
+    shown = summary[columns].assign(mean=point_estimates(summary))
+    cells = map(text, shown.itertuples(), is_unsupported(summary), places)
     return pd.Series(list(cells), summary.index)
 
 
@@ -75,9 +85,12 @@ def substitution_table(
 
     cells = summary.assign(mean=interval_text(summary, null, digits))
     table = cells.pivot(index=[*blocks, "to_part"], columns="from_part", values="mean")
-    parts = [part for part in dict.fromkeys(order) if part in table.columns]
+    givers, receivers = (
+        [part for part in dict.fromkeys(order) if part in set(summary[key])]
+        for key in ("from_part", "to_part")
+    )
     settings = summary[list(blocks)].drop_duplicates().itertuples(index=False)
     rows = pd.MultiIndex.from_tuples(
-        [(*setting, part) for setting in settings for part in parts], names=[*blocks, "to"]
+        [(*setting, part) for setting in settings for part in receivers], names=[*blocks, "to"]
     )
-    return table.reindex(index=rows, columns=pd.Index(parts, name="from")).fillna("–")
+    return table.reindex(index=rows, columns=pd.Index(givers, name="from")).fillna("–")

@@ -53,7 +53,8 @@ def from_episodes(
         The column, or nested columns, of people.
     date
         For clock times, the column of the day on which an episode starts; by default any named
-        "date" or "day". Without one, each person's episodes must be in order.
+        "date" or "day". A date's episodes may also run on past midnight, or begin the night before,
+        if they are in order. Without one, each person's episodes must be in order.
     day_start
         When a diary's day begins, such as "04:00".
 
@@ -65,6 +66,8 @@ def from_episodes(
 
     Examples
     --------
+    >>> import pandas as pd
+    >>> import multilevelcoda_pymc as mc
     >>> diary = pd.DataFrame({"what": ["awake", "sleep"], "from": ["0:00", "23:10"]})
     >>> diary["to"] = ["23:10", "06:40"]
     >>> mc.from_episodes(diary, "what", "from", "to")["sleep"].tolist()
@@ -118,17 +121,18 @@ def _times(
     if first is None or last is None:
         raise DataError(f"Give both {start!r} and {end!r} with their dates, or both without.")
     lengths = np.where(last >= first, last - first, (last - first) % DAY)
-    clocks = (first - origin) % DAY
     days = (
         occasions(frame, date, whole=True) if date else 1 + (first - origin) // DAY * (first >= DAY)
     )
     blocks = combinations([people, days], len(frame))
-    clock = pd.Series(clocks).groupby(blocks)
-    is_back = (clock.diff() < 0).to_numpy()
+    is_whole_day = (first == last) & (first == origin) & (np.bincount(blocks) == 1)[blocks]
+    lengths = np.where(is_whole_day, DAY, lengths)
+    clocks = first - origin if date else (first - origin) % DAY
+    is_back = (pd.Series(clocks).groupby(blocks).diff() < 0).to_numpy()
     since = (clocks - pd.Series(clocks + lengths).groupby(blocks).shift().to_numpy()) % DAY
     follows = np.minimum(since, DAY - since) <= _CONTIGUOUS
     if date:  # A diary's date runs on past midnight.
-        is_back = is_back & follows & (np.bincount(blocks, is_back) == 1)[blocks]
+        is_back = is_back & (follows | (clocks < 0)) & (np.bincount(blocks, is_back) == 1)[blocks]
     elif (
         follows[~np.isnan(since)].sum() < np.isfinite(since).sum() / 2
         and is_back.sum() > len(frame) / 3
@@ -137,7 +141,11 @@ def _times(
             "The episodes have no dates, and do not follow each other. Put each person's in "
             "order, or pass date=."
         )
-    begins = DAY * (days + pd.Series(is_back).groupby(blocks).cumsum().to_numpy()) + clocks
+    clocks = clocks + DAY * pd.Series(is_back).groupby(blocks).cumsum().to_numpy()
+    if date:  # One that begins with the night before is mostly of the day after.
+        late = np.bincount(blocks, lengths * (clocks + lengths / 2 - DAY)) > 0
+        clocks -= DAY * (late & (np.bincount(blocks, is_back) > 0))[blocks]
+    begins = DAY * days + clocks
     return begins, begins + lengths, bool(date) and not is_numbered(frame[date])
 
 

@@ -50,6 +50,8 @@ def per_cluster(
 
     Examples
     --------
+    >>> import pandas as pd
+    >>> import multilevelcoda_pymc as mc
     >>> days = pd.DataFrame({"id": 1, "weekend": [0, 0, 1], "sleep": [400, 440, 560], "wake": 900})
     >>> mc.per_cluster(days, ["sleep", "wake"], "id", {"weekend": {0: 5, 1: 2}})["sleep"].item()
     460.0

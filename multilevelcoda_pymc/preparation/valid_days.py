@@ -1,5 +1,6 @@
 """`valid_days`: the days on which a device was worn, of people with enough of them."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,9 @@ from multilevelcoda_pymc.data.parts import read_parts
 from multilevelcoda_pymc.errors import DataError, Error, check_choice, check_count
 from multilevelcoda_pymc.imputation.absences import never_small
 from multilevelcoda_pymc.simplex.operations import checked_finite
+
+_SLEEP = re.compile(r"sleep|\btst\b", re.IGNORECASE)
+_NIGHT = 0.15  # of the day; naps and sleep onset are less
 
 
 def valid_days(
@@ -43,7 +47,7 @@ def valid_days(
     wear
         The columns that add up to wear time, such as the waking parts. By default all the parts.
     required
-        The parts that must be above zero. By default those that are never small.
+        The parts that must be above zero. By default sleep, and those that are never small.
     missing
         "drop" days with a missing part, or "keep" them for `impute`.
 
@@ -54,6 +58,8 @@ def valid_days(
 
     Examples
     --------
+    >>> import pandas as pd
+    >>> import multilevelcoda_pymc as mc
     >>> days = pd.DataFrame({"sleep": [450, 0, 0, 480], "sit": [600, 900, 1440, 300]})
     >>> days["move"] = [390, 400, 0, 200]
     >>> mc.valid_days(days, ["sleep", "sit", "move"], min_wear=1200).index.tolist()
@@ -68,7 +74,9 @@ def valid_days(
     frame = as_pandas(data)
     frame = frame.assign(**in_minutes(frame, names))
     values = read_parts(frame, names)
-    worn = np.nansum([numbers(frame, x) for x in column_names(wear, "wear") or names], axis=0)
+    worn_in = column_names(wear, "wear") or names
+    times = frame.assign(**in_minutes(frame, worn_in))
+    worn = np.nansum([numbers(times, x) for x in worn_in], axis=0)
     is_gap = np.isnan(values)
     is_unworn = ((values > 0).sum(1) < min(2, len(names) - 1)) & ~is_gap.any(1)
     faults = {
@@ -109,4 +117,8 @@ def _required(given: Names, parts: tuple[str, ...], values: Array) -> tuple[str,
         return ()
     smallest = np.where(values > 0, values, np.inf).min(0)
     is_large = never_small(values, smallest, np.zeros(len(parts), bool))
+    # Where zeros are common, only its name tells unrecorded sleep from a day without work.
+    usual = values.sum(0, where=values > 0) / np.maximum((values > 0).sum(0), 1)
+    is_sleep = np.array([bool(_SLEEP.search(part)) for part in parts])
+    is_large |= is_sleep & (usual > _NIGHT * usual.sum())
     return tuple(np.array(parts)[is_large].tolist())

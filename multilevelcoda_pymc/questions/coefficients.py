@@ -21,6 +21,7 @@ def coefficients(m: Fit, exponentiate: bool = False) -> Estimates:
         A fit.
     exponentiate
         Give those that are logs of odds, hazard or rate ratios as such, and leave out the others.
+        Tables and plots then show medians, since a ratio has a long tail.
 
     Returns
     -------
@@ -29,6 +30,7 @@ def coefficients(m: Fit, exponentiate: bool = False) -> Estimates:
 
     Examples
     --------
+    >>> import multilevelcoda_pymc as mc
     >>> mc.coefficients(mc.datasets.example_fit()).select(parameter="Female").table().shape
     (1, 1)
     """
@@ -42,9 +44,9 @@ def coefficients(m: Fit, exponentiate: bool = False) -> Estimates:
     kinds = ratio_kinds(m.design, names)
     quantity, *others = set(kinds.values())
     keys = pd.DataFrame({"parameter": list(kinds)})
-    return Estimates(
-        keys, np.exp(draws_of(m, list(kinds))), chains, "Ratio" if others else quantity, 1.0
-    )
+    ratios = np.exp(draws_of(m, list(kinds)))
+    medians = {"median": np.median(ratios, axis=1)}
+    return Estimates(keys, ratios, chains, "Ratio" if others else quantity, 1.0, medians)
 
 
 def draws_of(m: Fit, names: Sequence[str]) -> Array:

@@ -8,7 +8,9 @@ import pandas as pd
 from multilevelcoda_pymc.arrays import Array
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.fitting.fitted import Fit
+from multilevelcoda_pymc.fitting.ratios import TIME_RATIO
 from multilevelcoda_pymc.prediction.estimates import Estimates
+from multilevelcoda_pymc.prediction.interval_text import point_estimates
 from multilevelcoda_pymc.questions.coefficients import coefficients
 
 
@@ -36,6 +38,7 @@ def e_value(result: Estimates | Fit, rare: bool = False, ci_prob: float = 0.95) 
 
     Examples
     --------
+    >>> import multilevelcoda_pymc as mc
     >>> ratios = mc.substitution(mc.datasets.example_fit(), 10, contrast="ratio")
     >>> bool((mc.e_value(ratios)["e_value"] >= 1).all())
     True
@@ -43,11 +46,14 @@ def e_value(result: Estimates | Fit, rare: bool = False, ci_prob: float = 0.95) 
     ratios = coefficients(result, exponentiate=True) if isinstance(result, Fit) else result
     if not isinstance(ratios, Estimates) or ratios.null != 1:
         raise Error('E-values are for ratios. Ask for contrast="ratio" or "hazard_ratio" first.')
+    if ratios.quantity == TIME_RATIO:
+        raise Error('A ratio of times has no E-value. Use a result with contrast="hazard_ratio".')
     summary = ratios.summary(ci_prob)
     kind = re.search(r"(odds|hazard) ratio|ratio of (odds|hazard)", ratios.quantity.lower())
     name = "" if rare or not kind else kind[1] or kind[2]
     mean, lower, upper = (
-        _as_risk_ratio(summary[x].to_numpy(), name) for x in ("mean", "lower", "upper")
+        _as_risk_ratio(x.to_numpy(), name)
+        for x in (point_estimates(summary), summary["lower"], summary["upper"])
     )
     return summary.assign(
         e_value=_strength(mean), e_value_limit=_strength(np.clip(1, lower, upper))

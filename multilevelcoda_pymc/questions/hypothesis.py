@@ -36,6 +36,7 @@ def hypothesis(m: Fit, expression: str | Sequence[str] | Mapping[str, str]) -> E
 
     Examples
     --------
+    >>> import multilevelcoda_pymc as mc
     >>> m = mc.datasets.example_fit()
     >>> bool(mc.hypothesis(m, "sigma > sd(Intercept|ID)").summary()["probability"][0] > 0.9)
     True

@@ -50,6 +50,7 @@ def joint_test(m: Fit, term: Names = None) -> Estimates:
 
     Examples
     --------
+    >>> import multilevelcoda_pymc as mc
     >>> mc.joint_test(mc.datasets.example_fit(), "wilr").summary()[["term", "df"]]
        term  df
     0  wilr   4

@@ -1,5 +1,6 @@
 """Estimates as plain sentences."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,14 @@ import pandas as pd
 from multilevelcoda_pymc.data.frames import label
 from multilevelcoda_pymc.effects.substitution import UNITS, Substitution
 from multilevelcoda_pymc.io.rounding import decimals, number
+from multilevelcoda_pymc.labels import Labels
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.interval_text import is_unsupported
 from multilevelcoda_pymc.prediction.predict import expected_name
 from multilevelcoda_pymc.prediction.surface import Surface
 from multilevelcoda_pymc.reporting.items import Wording
+
+_PERSON = re.compile(r"(?i)(p|person|participant|subject|child|patient|user)?[_ .]?(id)?|seqn")
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,18 @@ class Subject:
     @classmethod
     def of(cls, surface: Surface, component: str, wording: Wording) -> "Subject":
         """The expected outcome, or one part or category of it."""
+        names = wording.names
         if recipe := surface.response.composition:
             if recipe.total in (1, 100):
-                return cls(f"the share of {component}", "percentage points", 100 / recipe.total)
-            return cls(component, wording.units.get(component, UNITS.get(recipe.total, "")))
+                return cls(
+                    f"the share of {names(component)}", "percentage points", 100 / recipe.total
+                )
+            return cls(names(component), wording.units.get(component, UNITS.get(recipe.total, "")))
         name = expected_name(surface)
         if surface.family.mean_name == "probability":
-            return cls.of_chance(f"{name} = {component}" if component else name)
+            return cls.of_chance(names(f"{name} = {component}" if component else name))
         name = component or name
-        return cls(name, wording.units.get(name, ""))
+        return cls(names(name), wording.units.get(name, ""))
 
     @classmethod
     def of_chance(cls, name: str) -> "Subject":
@@ -87,18 +94,18 @@ def clearest_move(result: Substitution, usual: pd.Series) -> tuple[str, str]:
 
 
 def move_sentence(
-    result: Substitution, row: pd.Series, ids: tuple[str, ...], subject: Subject
+    result: Substitution, row: pd.Series, ids: tuple[str, ...], subject: Subject, names: Labels
 ) -> str:
-    move = (
-        f"{result.amount(row['delta'])} more {row['to_part']} and as much less {row['from_part']}"
-    )
+    giver, receiver = names(row["from_part"]), names(row["to_part"])
+    move = f"{result.amount(row['delta'])} more {receiver} and as much less {giver}"
     level, _, cluster = row["level"].partition("_")
-    is_day = result.unit_name in ("minutes", "hours")
-    whom = "people" if is_day and len(ids) == 1 else f"levels of {cluster or ':'.join(ids)}"
+    cluster = cluster or "".join(ids[-1:])
+    is_person = result.unit_name in ("minutes", "hours") and _PERSON.fullmatch(cluster)
+    whom = "people" if is_person else f"clusters ({names(cluster)})"
     if level == "between":
-        opening = f"Between {whom}: with {move} on {'a usual day' if is_day else 'average'}"
+        opening = f"Between {whom}: with {move} on average"
     elif level == "within":
-        opening = f"Within {whom}: {'on a day ' * is_day}with {move} than usual"
+        opening = f"Within {whom}: with {move} than their own average"
     else:
         opening = f"With {move}"
     if row["feasible"] == 0:
@@ -112,5 +119,8 @@ def move_sentence(
     return text
 
 
-def level_text(value: object) -> str:
+def level_text(value: object, names: Labels) -> str:
+    """Numbers are not relabelled, since a label for 1 may be meant for another column."""
+    if isinstance(value, str):
+        return names(value)
     return f"{value:.3g}" if isinstance(value, float) and not value.is_integer() else label(value)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from multilevelcoda_pymc.io.rounding import TITLE
+from multilevelcoda_pymc.labels import Labels
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Exhibit:
 
 @dataclass(frozen=True)
 class Finding:
-    """Sentences for the top of the page."""
+    """Sentences for the top of the page, with the user's labels already in them."""
 
     text: str
 
@@ -34,7 +36,11 @@ type Items = Iterator[Item]
 
 @dataclass(frozen=True)
 class Wording:
-    """The user's names for things, and the units of outcomes. Items hold the original names."""
+    """The user's names for things, and the units of outcomes."""
 
     labels: Mapping[str, str] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def names(self) -> Labels:
+        return Labels(self.labels)

@@ -75,6 +75,7 @@ def report(
 
     Examples
     --------
+    >>> import multilevelcoda_pymc as mc
     >>> mc.report(mc.datasets.example_fit(), "report.html", move=("SB", "MVPA"))
     """
     fits = checked_fit(m).outcomes
@@ -92,7 +93,7 @@ def report(
         raise Error(f"A report names no level of {by}. Split table one by another column.")
     content: _Sections = {
         "Participants": [
-            *notes,
+            *dict.fromkeys(notes),
             *sections.participants(m, surfaces, by or means.arm(fits[0], surfaces[0])),
         ]
     }
@@ -114,7 +115,7 @@ def report(
         sections.model(m), sections.coefficients(m), sections.compositions(m, surfaces)
     )
 
-    page = _Page(wording, m.formula)
+    page = _Page(wording, m.formula, sections.private_subset(m))
     subject = names.sentence(" and ".join(map(_subject, surfaces)))
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     shown = {names.sentence(heading): page.rendered(items) for heading, items in content.items()}
@@ -167,7 +168,7 @@ def _results(
         time = time or survival.default_time(m)
         found["Absolute risk"] = survival.risks(m, surface, moves, time, wording)
         described.append(survival.described(surface, time))
-    heading = "Hazard ratios" if surface.family.has_baseline else "Adjusted means"
+    heading = f"{means.ratio_name(surface) or 'Adjusted mean'}s"
     found[heading] = means.adjusted_means(surface, sets, wording)
     found["Pivot coordinates"] = results.pivots(m, moves, wording)
     return found, described
@@ -183,22 +184,24 @@ def _subject(surface: Surface) -> str:
 class _Page:
     """Numbers the tables and figures, and gathers the findings."""
 
-    def __init__(self, wording: Wording, formula: str) -> None:
+    def __init__(self, wording: Wording, formula: str, private: str) -> None:
+        self._private = private
         self._formula = " ".join(formula.split())
         self.findings: list[str] = []
         self._labels = wording.labels
-        self._names = Labels(wording.labels)
+        self._names = wording.names
         self._counts: Counter[str] = Counter()
 
     def rendered(self, items: Iterable[Item]) -> list[dict[str, object]]:
         shown: list[dict[str, object]] = []
         for item in items:
             if isinstance(item, Finding):
-                self.findings.append(self._names.sentence(item.text))
+                self.findings.append(item.text)
             elif isinstance(item, Exhibit):
                 shown.append(self._exhibit(item))
             else:
-                pieces = map(self._names.sentence, item.split(self._formula))
+                text = item.replace(self._private, "some ids left out") if self._private else item
+                pieces = map(self._names.sentence, text.split(self._formula))
                 shown.append({"text": self._formula.join(pieces)})
         return shown
 

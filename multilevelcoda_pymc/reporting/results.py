@@ -16,6 +16,7 @@ from multilevelcoda_pymc.effects.substitution import MOVE, Substitution, substit
 from multilevelcoda_pymc.errors import Error, FeasibilityWarning, silenced
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.io.rounding import p_value
+from multilevelcoda_pymc.labels import Labels
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.grids import covariates, reference_grid
 from multilevelcoda_pymc.prediction.hazards import has_hazard_ratios
@@ -29,6 +30,7 @@ from multilevelcoda_pymc.reporting.findings import (
 )
 from multilevelcoda_pymc.reporting.items import Exhibit, Finding, Items, Wording
 
+CURVE_STEPS = np.arange(16) / 5  # in deltas
 _MOST_PLOTTED_PARTS = 8
 _MOST_TABULATED_PARTS = 12
 _MOST_FOREST_ROWS = 120
@@ -85,7 +87,11 @@ class Moves:
         return replace(result, unit=self.unit)
 
     def sentences(
-        self, surface: Surface, result: Substitution, subject: Callable[[str], Subject]
+        self,
+        surface: Surface,
+        result: Substitution,
+        subject: Callable[[str], Subject],
+        names: Labels,
     ) -> list[str]:
         """One for each level; of several parts or categories, about the clearest."""
         own = result.select(from_part=self.pair[0], to_part=self.pair[1])
@@ -93,7 +99,7 @@ class Moves:
         if "outcome" in summary and len(clear := by_clarity(own)):
             summary = summary[summary["outcome"] == clear["outcome"].iloc[0]]
         return [
-            move_sentence(result, row, surface.idvars, subject(row.get("outcome", "")))
+            move_sentence(result, row, surface.idvars, subject(row.get("outcome", "")), names)
             for _, row in summary.iterrows()
         ]
 
@@ -108,17 +114,18 @@ def pivots(m: Fit, every: list[Moves], wording: Wording) -> Items:
 def substitutions(m: Fit, surface: Surface, moves: Moves, wording: Wording) -> Items:
     parts = moves.parts
     result = moves.effects(surface)
+    names = wording.names
 
     def subject(component: str) -> Subject:
         if has_hazards(surface):
-            return Subject(
-                f"the hazard of {surface.response.cause or surface.response.event or 'the event'}"
-            )
+            event = surface.response.cause or surface.response.event
+            return Subject(f"the hazard of {names(event) if event else 'the event'}")
         if surface.family.outcome == "ordinal":
-            return Subject(link_name(surface))
+            return Subject(names(link_name(surface)))
         return Subject.of(surface, component, wording)
 
-    told = [_which(parts), *moves.sentences(surface, result, subject), *_whole(m, moves, result)]
+    sentences = moves.sentences(surface, result, subject, names)
+    told = [_which(parts), *sentences, *_whole(m, moves, result)]
     yield Finding(" ".join(filter(None, told)))
     if context := _which(parts):
         yield context
@@ -133,7 +140,7 @@ def substitutions(m: Fit, surface: Surface, moves: Moves, wording: Wording) -> I
         receiver = moves.pair[1]
         is_small = strips * (len(result.parts) - 1) <= _MOST_PLOTTED_PARTS
         curves = replace(moves, among=moves.among if is_small else list(moves.pair))
-        figure = curves.effects(surface, np.arange(16) / 5).plot(
+        figure = curves.effects(surface, CURVE_STEPS).plot(
             receiver, kind="curves", labels=wording.labels
         )
         yield Exhibit(f"{result.quantity} with more {receiver}, by the amount moved", figure)
@@ -159,11 +166,13 @@ def _whole(m: Fit, moves: Moves, result: Substitution) -> Iterator[str]:
 def mediated(m: Fit, exposure: str | Mapping[str, float], wording: Wording) -> Items:
     found = mediation(m, exposure)
     summary = found.summary()
+    names = wording.names
     for _, row in summary[summary["effect"] == "indirect"][:3].iterrows():
-        place = "".join(f", {row[key]}" for key in found.keys if key != "effect")
-        subject = Subject(found.quantity.removeprefix("Difference in "))
+        place = "".join(f", {names(row[key])}" for key in found.keys if key != "effect")
+        outcome = found.quantity.removeprefix("Difference in ")
+        subject = Subject(names(outcome), wording.units.get(outcome, ""))
         yield Finding(
-            f"Through the mediators of {exposure}{place}, {subject.was(row, found.null)}."
+            f"Through the mediators of {names(exposure)}{place}, {subject.was(row, found.null)}."
         )
     yield (
         f"The effects of {exposure}, directly and through the other outcomes. They are causal only "

@@ -27,6 +27,7 @@ from multilevelcoda_pymc.tables.flow import flow
 from multilevelcoda_pymc.tables.table_one import table_one
 
 _MOST_LEVELS = 12
+_NAMED_AS_ID = re.compile(r"(?i)(p|person|participant|subject|patient|user)?[_ .]?id")
 _WEIGHT = "(weight)"
 
 
@@ -34,6 +35,7 @@ def id_columns(m: Fit) -> set[str]:
     design = m.design
     return {
         *design.idvars,
+        *(name for name in m.data.select_dtypes("category") if _NAMED_AS_ID.fullmatch(name)),
         *(name for p in design.predictors for g in p.groups for name in g.ids),
     }
 
@@ -46,6 +48,13 @@ def names_an_id(m: Fit, names: pd.Index) -> np.ndarray:
         for mark in (f"{name}[", f"{name})[", f"{name}`[", f"{name}`)[")
     ]
     return np.array([any(mark in name for mark in marks) for name in names], dtype=bool)
+
+
+def private_subset(m: Fit) -> str:
+    """The condition that chose the rows, if it could name a participant."""
+    condition = m.spec.subset or ""
+    named = (re.search(rf"(?<!\w){re.escape(name)}(?!\w)", condition) for name in id_columns(m))
+    return condition if any(named) else ""
 
 
 def participants(m: Fit, surfaces: Sequence[Surface], by: str | None) -> Items:

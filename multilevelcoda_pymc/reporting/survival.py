@@ -84,18 +84,19 @@ def risks(m: Fit, surface: Surface, moves: list[Moves], time: float, wording: Wo
         for name in term.variables
     ]
     curve = marginal_means(surface, by, time=np.linspace(0, time, _CURVE_POINTS + 1))
-    name = surface.response.name
-    within = f"within {time:g} {wording.units.get(name, f'units of {name}')} of entry"
+    names = wording.names
+    clock = str(surface.response.values[0])
+    within = f"within {time:g} {wording.units.get(clock, f'units of {names(clock)}')} of entry"
     last = curve.select(time=time)
     caption = f"{curve.quantity} {within}, averaged over the people"
     yield Exhibit(caption, last.table().set_axis(["Estimate"], axis=1))
     yield Exhibit(
         f"{curve.quantity} over time, averaged over the people", curve.plot(labels=wording.labels)
     )
-    subject = Subject.of_chance(f"{risk_name(surface)} {within}")
+    subject = Subject.of_chance(f"{names(risk_name(surface))} {within}")
     for own in moves:
         result = own.effects(surface, time=time)
-        yield Finding(" ".join(own.sentences(surface, result, lambda _: subject)))
+        yield Finding(" ".join(own.sentences(surface, result, lambda _: subject, names)))
         result.quantity += f" {within}"
         yield Exhibit.of(result.table().droplevel("time"))
 

@@ -38,7 +38,21 @@ def ilr(x: ArrayLike, sbp: Partition = None) -> Array:
     A row of the partition with r parts marked +1 and s marked −1 gives
     √(rs / (r + s)) · log(geometric mean of the r / geometric mean of the s).
 
-    >>> ilr([4, 1, 1]).round(3).tolist()
+    Parameters
+    ----------
+    x
+        Amounts, with the parts on the last axis.
+    sbp
+        A (D − 1, D) matrix of +1, −1 and 0.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.simplex.ilr([4, 1, 1]).round(3).tolist()
     [1.132, 0.0]
     """
     return _forward("ilr", x, sbp)
@@ -47,7 +61,19 @@ def ilr(x: ArrayLike, sbp: Partition = None) -> Array:
 def alr(x: ArrayLike) -> Array:
     """Additive log-ratios, log(x_k / x_D): (..., D) to (..., D − 1).
 
-    >>> alr([2, 1, 1]).round(3).tolist()
+    Parameters
+    ----------
+    x
+        Amounts, with the parts on the last axis.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.simplex.alr([2, 1, 1]).round(3).tolist()
     [0.693, 0.0]
     """
     return _forward("alr", x)
@@ -56,7 +82,19 @@ def alr(x: ArrayLike) -> Array:
 def clr(x: ArrayLike) -> Array:
     """Centred log-ratios, log(x_k / geometric mean of x): (..., D) to (..., D).
 
-    >>> clr([4, 1]).round(3).tolist()
+    Parameters
+    ----------
+    x
+        Amounts, with the parts on the last axis.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.simplex.clr([4, 1]).round(3).tolist()
     [0.693, -0.693]
     """
     return _forward("clr", x)
@@ -65,26 +103,90 @@ def clr(x: ArrayLike) -> Array:
 def ilr_inverse(z: ArrayLike, sbp: Partition = None, total: float = 1.0) -> Array:
     """The composition with these ilr coordinates: (..., D − 1) to (..., D).
 
-    >>> ilr_inverse([0, 0], total=24).tolist()
+    Parameters
+    ----------
+    z
+        Coordinates, on the last axis.
+    sbp
+        The partition that the coordinates are of; by default the pivot one.
+    total
+        What the parts of the result add up to.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.simplex.ilr_inverse([0, 0], total=24).tolist()
     [8.0, 8.0, 8.0]
     """
     return _inverse("ilr", z, total, sbp)
 
 
 def alr_inverse(z: ArrayLike, total: float = 1.0) -> Array:
-    """The composition with these alr coordinates: (..., D − 1) to (..., D)."""
+    """The composition with these alr coordinates: (..., D − 1) to (..., D).
+
+    Parameters
+    ----------
+    z
+        Coordinates, on the last axis.
+    total
+        What the parts of the result add up to.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.simplex.alr_inverse([0, 0], total=24).round(6).tolist()
+    [8.0, 8.0, 8.0]
+    """
     return _inverse("alr", z, total)
 
 
 def clr_inverse(z: ArrayLike, total: float = 1.0) -> Array:
-    """The composition with these clr coordinates: (..., D) to (..., D)."""
+    """The composition with these clr coordinates: (..., D) to (..., D).
+
+    Parameters
+    ----------
+    z
+        Coordinates, on the last axis.
+    total
+        What the parts of the result add up to.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.simplex.clr_inverse([0, 0], total=24).tolist()
+    [12.0, 12.0]
+    """
     return _inverse("clr", z, total)
 
 
 def aitchison_distance(x: ArrayLike, y: ArrayLike) -> Array:
     """The Euclidean distance between clr(x) and clr(y): (..., D) to (...). Shapes broadcast.
 
-    >>> float(aitchison_distance([1, 2, 3], [10, 20, 30]).round(12))
+    Parameters
+    ----------
+    x, y
+        Compositions, with the parts on the last axis.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> float(mc.simplex.aitchison_distance([1, 2, 3], [10, 20, 30]).round(12))
     0.0
     """
     first, second = checked_pair(x, y)

@@ -12,7 +12,21 @@ from multilevelcoda_pymc.errors import DataError, Error, listing
 def closure(x: ArrayLike, total: float = 1.0) -> Array:
     """Rescale parts to sum to `total`: total · x / Σx. Shape (..., D); zeros are allowed.
 
-    >>> closure([1, 1, 2], total=24).tolist()
+    Parameters
+    ----------
+    x
+        Amounts, with the parts on the last axis.
+    total
+        What the parts of the result add up to.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.simplex.closure([1, 1, 2], total=24).tolist()
     [6.0, 6.0, 12.0]
     """
     parts = checked_parts(x, allow_zero=True)
@@ -22,7 +36,21 @@ def closure(x: ArrayLike, total: float = 1.0) -> Array:
 def perturb(x: ArrayLike, y: ArrayLike, total: float = 1.0) -> Array:
     """The simplex's addition, x ⊕ y: the closure of the partwise product. Shapes broadcast.
 
-    >>> perturb([1, 1, 2], [2, 1, 0.5]).round(2).tolist()
+    Parameters
+    ----------
+    x, y
+        Compositions, with the parts on the last axis.
+    total
+        What the parts of the result add up to.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.simplex.perturb([1, 1, 2], [2, 1, 0.5]).round(2).tolist()
     [0.5, 0.25, 0.25]
     """
     first, second = checked_pair(x, y)
@@ -32,7 +60,23 @@ def perturb(x: ArrayLike, y: ArrayLike, total: float = 1.0) -> Array:
 def power(x: ArrayLike, exponent: ArrayLike, total: float = 1.0) -> Array:
     """The simplex's scalar multiplication: the closure of x to a power, one per composition.
 
-    >>> power([1, 3], 2).round(2).tolist()
+    Parameters
+    ----------
+    x
+        Amounts, with the parts on the last axis.
+    exponent
+        A number, or one for each composition.
+    total
+        What the parts of the result add up to.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.simplex.power([1, 3], 2).round(2).tolist()
     [0.1, 0.9]
     """
     scaled = np.log(checked_parts(x)) * checked_finite(exponent, "exponent")[..., None]

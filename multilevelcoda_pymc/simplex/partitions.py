@@ -21,7 +21,19 @@ type Partition = ArrayLike | Tree
 def pivot_partition(parts: int) -> Array:
     """The (D − 1, D) partition that sets each part against all later ones.
 
-    >>> pivot_partition(3).tolist()
+    Parameters
+    ----------
+    parts
+        The number of parts, D.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.simplex.pivot_partition(3).tolist()
     [[1, -1, -1], [0, 1, -1]]
     """
     check_count("The number of parts", parts, 2, MAX_PARTS)
@@ -31,10 +43,23 @@ def pivot_partition(parts: int) -> Array:
 def partition(sbp: Partition, parts: Sequence[Hashable]) -> Array:
     """A checked (D − 1, D) matrix of +1 (numerator), −1 (denominator) and 0, in `parts` order.
 
-    `sbp` is None for the pivot partition, a matrix, a frame whose columns are the parts, or nested
-    pairs of part names. A list of more than two is split into its first item and the rest.
+    Parameters
+    ----------
+    sbp
+        None for the pivot partition, a matrix, a frame whose columns are the parts, or nested pairs
+        of part names. A list of more than two is split into its first item and the rest.
+    parts
+        The parts' names.
 
-    >>> partition([["sleep", "wake"], ["sit", "move"]], ["sleep", "wake", "sit", "move"]).tolist()
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> parts = ["sleep", "wake", "sit", "move"]
+    >>> mc.simplex.partition([parts[:2], parts[2:]], parts).tolist()
     [[1, 1, -1, -1], [1, -1, 0, 0], [0, 0, 1, -1]]
     """
     names = list(parts)
@@ -78,7 +103,23 @@ def own_contrasts(matrix: ArrayLike, parts: Sequence[Hashable]) -> Array:
 
 
 def basis(sbp: Partition) -> Array:
-    """The (D, D − 1) orthonormal contrasts of a partition matrix: ilr(x) = log(x) @ basis."""
+    """The (D, D − 1) orthonormal contrasts of a partition matrix: ilr(x) = log(x) @ basis.
+
+    Parameters
+    ----------
+    sbp
+        A (D − 1, D) matrix of +1, −1 and 0.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> mc.simplex.basis([[1, -1]]).round(3).tolist()
+    [[0.707], [-0.707]]
+    """
     signs = np.asarray(sbp).T
     above = (signs > 0).sum(0)
     below = (signs < 0).sum(0)

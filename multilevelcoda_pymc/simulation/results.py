@@ -26,6 +26,20 @@ class Study:
 
         Power is the share of intervals that exclude zero. Fits that failed a convergence check are
         included, and counted in `unconverged`; those that gave no result are counted in `failed`.
+
+        Returns
+        -------
+        pandas.DataFrame
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> truth = {"wilr": [0.5], "sd": 1, "sigma": 1}
+        >>> design = {"mean": {"sleep": 8, "wake": 16}, "between": 0.02, "within": 0.04}
+        >>> design |= {"grid": {"clusters": [20, 80]}, "replications": 2}
+        >>> study = mc.simulation_study("y ~ wilr + (1|ID)", truth, **design)
+        >>> {"bias", "coverage", "power"} <= set(study.summary())
+        True
         """
         e = self.estimates
         measures = pd.DataFrame(
@@ -54,7 +68,32 @@ class Study:
         labels: GivenLabels = None,
         ax: Place = None,
     ) -> "Figure":
-        """Curves of "power", "coverage", "bias" or "width" along the grid's first setting."""
+        """Curves along the grid's first setting.
+
+        Parameters
+        ----------
+        quantities
+            Names in the summary's column `quantity`.
+        measure
+            "power", "coverage", "bias" or "width".
+        labels
+            New names for parts, levels and columns.
+        ax
+            Axes to draw in: one for each panel, or one to divide among them.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import multilevelcoda_pymc as mc
+        >>> truth = {"wilr": [0.5], "sd": 1, "sigma": 1}
+        >>> design = {"mean": {"sleep": 8, "wake": 16}, "between": 0.02, "within": 0.04}
+        >>> design |= {"grid": {"clusters": [20, 80]}, "replications": 2}
+        >>> study = mc.simulation_study("y ~ wilr + (1|ID)", truth, **design)
+        >>> study.plot("wilr1").savefig("power.pdf")
+        """
         return attached("Study.plot")(self, quantities, measure, labels, ax)
 
     def __repr__(self) -> str:

@@ -81,6 +81,8 @@ def simulate(
 
     Parameters
     ----------
+    formula, family, link
+        As in `fit`. The left side must name plain columns.
     truth
         Values by the names in a fit's summary, or lists for a block such as "wilr". Coefficients
         and correlations default to zero.
@@ -106,6 +108,22 @@ def simulate(
     missing
         For each column, the chance that a value is lost: a number, or a function of the complete
         data. One of `cluster_covariates` is lost for a whole cluster, with its first row's chance.
+    random_seed
+        Makes the result reproducible.
+
+    Returns
+    -------
+    Simulation
+        Which unpacks as `data, truth`.
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> truth = {"wilr": [0.5], "sd": 1, "sigma": 1}
+    >>> design = {"mean": {"sleep": 8, "wake": 16}, "between": 0.02, "within": 0.04}
+    >>> data, _ = mc.simulate("y ~ wilr + (1|ID)", truth, **design, clusters=20, days=5)
+    >>> len(data)
+    100
     """
     rng = generator(random_seed)
     people = population(mean, between, within, pilot)

@@ -83,6 +83,8 @@ def simulation_study(
 
     Parameters
     ----------
+    formula, truth, family, link
+        As in `simulate`.
     grid
         Values to cross, for arguments of `simulate` or names in `truth`: {"clusters": [50, 100]}.
     delta
@@ -102,6 +104,28 @@ def simulation_study(
         process per core. Results do not depend on it.
     design
         The other arguments of `simulate`.
+    replications
+        Data sets for each design.
+    ci_prob
+        The probability within the intervals that coverage and power are judged by.
+    random_seed
+        Makes the result reproducible.
+    progressbar
+        Whether to show progress.
+
+    Returns
+    -------
+    Study
+
+    Examples
+    --------
+    >>> import multilevelcoda_pymc as mc
+    >>> truth = {"wilr": [0.5], "sd": 1, "sigma": 1}
+    >>> design = {"mean": {"sleep": 8, "wake": 16}, "between": 0.02, "within": 0.04}
+    >>> design |= {"grid": {"clusters": [20, 80]}, "replications": 2}
+    >>> study = mc.simulation_study("y ~ wilr + (1|ID)", truth, **design)
+    >>> len(study.fits)
+    4
     """
     check_probability("ci_prob", ci_prob)
     if not isinstance(grid, Mapping | None) or not all(

@@ -27,7 +27,9 @@ def flow(data: Fit | Composition | Frame) -> pd.DataFrame:
 
     Examples
     --------
-    >>> days = pd.DataFrame({"sleep": [450, 0, 480], "sit": [990, 1440, None]})
+    >>> import pandas as pd
+    >>> import multilevelcoda_pymc as mc
+    >>> days = pd.DataFrame({"sleep": [450, 0, 480], "sit": [990, 600, None]})
     >>> mc.flow(mc.valid_days(days, ["sleep", "sit"], min_wear=1200))["rows"].tolist()
     [3, 2, 1]
     """

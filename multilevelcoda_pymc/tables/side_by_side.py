@@ -47,6 +47,7 @@ def table(
 
     Examples
     --------
+    >>> import multilevelcoda_pymc as mc
     >>> m = mc.datasets.example_fit()
     >>> moves = {f"{x} minutes": mc.reallocate(m, {"walk": {"SB": -x, "LPA": x}}) for x in (10, 30)}
     >>> list(mc.table(moves))

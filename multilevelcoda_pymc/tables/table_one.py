@@ -61,7 +61,7 @@ def table_one(
     median
         Those of the columns to give as median [quartiles].
     labels
-        New names for columns, levels and parts.
+        New names for columns, levels and parts. A number's level is named like "Female = 1".
 
     Returns
     -------
@@ -70,6 +70,7 @@ def table_one(
 
     Examples
     --------
+    >>> import multilevelcoda_pymc as mc
     >>> comp = mc.datasets.example_composition()
     >>> list(mc.table_one(comp, ["Age", "Stress"], by="Female"))
     ['Overall', 'Female = 0', 'Female = 1']
@@ -104,7 +105,9 @@ def table_one(
     )
     notes = [f"Each level of {ids[-1]} counts once."] if ids else []
     if any(not own.is_per_cluster(codes) for own in variables if own.levels):
-        notes.append("For a category that varies within it, n counts rows.")
+        notes.append(
+            "For a category that varies within it, n counts rows and % averages its shares."
+        )
     notes += [f"Means and percentages are weighted by {weights}; counts are not."] * bool(weights)
     return captioned(table, "Characteristics of the sample", notes, labels)
 
@@ -139,9 +142,8 @@ class _Variable:
             raise DataError(
                 f"{name!r} has over {_MOST_LEVELS} categories. Merge some, or leave it out."
             )
-        return cls(
-            name, np.where(levels.codes < 0, np.nan, levels.codes), list(levels.categories), False
-        )
+        codes = np.where(levels.codes < 0, np.nan, levels.codes)
+        return cls(name, codes, [_level(frame, name, x) for x in levels.categories], False)
 
     def is_per_cluster(self, codes: Array) -> bool:
         return bool((pd.Series(self.values).groupby(codes).nunique() <= 1).all())
@@ -199,10 +201,15 @@ def _groups(frame: pd.DataFrame, by: str | None) -> Iterator[tuple[str, Array]]:
     if len(groups.categories) > _MOST_GROUPS:
         raise DataError(f"{by!r} has over {_MOST_GROUPS} values. Bin it first, with pandas.cut.")
     for k, level in enumerate(groups.categories):
-        is_plain = frame[by].dtype.kind in "biuf" or level == "Overall"
-        yield f"{by} = {level}" if is_plain else level, np.flatnonzero(groups.codes == k)
+        yield _level(frame, by, level), np.flatnonzero(groups.codes == k)
     if (groups.codes < 0).any():
         yield f"{by} missing", np.flatnonzero(groups.codes < 0)
+
+
+def _level(frame: pd.DataFrame, name: str, level: str) -> str:
+    """With its column's name, if it would say nothing alone."""
+    is_plain = frame[name].dtype.kind in "biuf" or level == "Overall"
+    return f"{name} = {level}" if is_plain else level
 
 
 def _composition(rows: pd.DataFrame, recipe: Coordinates, sample: _Sample) -> _Cells:
