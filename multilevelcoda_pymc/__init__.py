@@ -2,12 +2,12 @@
 
 import lazy_loader
 
-from multilevelcoda_pymc.attached import attach
+from multilevelcoda_pymc import attached
 
 # Names are listed in __init__.pyi and imported on first use, which keeps `import` quick.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
-attach(
+attached.attach(
     __name__,
     {
         "Composition.amalgamate": "data.coarser:amalgamate",

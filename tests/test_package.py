@@ -1,6 +1,7 @@
 """The command line, and every example in the manual and the notebooks."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -10,14 +11,11 @@ import pytest
 from typer.testing import CliRunner
 
 import multilevelcoda_pymc as mc
+from docs import refresh
 from multilevelcoda_pymc.cli import app
 from tests.support import ROOT
 
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text()
-]
+PAGES = [page for page in refresh.PAGES if "```python" in page.read_text()]
 
 
 def test_demo_prints_the_substitution_table():
@@ -46,11 +44,26 @@ def test_the_public_interface():
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    source, names = "\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text())), {}
-    exec(compile(source, page.name, "exec"), names)
-    assert "mc" in names
+def test_the_manuals_examples_run_and_show_what_it_says(page):
+    """Digits may differ between processors, and words may not."""
+    images = []
+    text = refresh.refreshed(page, lambda figure, path: images.append(path))
+    words = re.compile(r"[A-Za-z_]{2,}")
+    assert set(words.findall(text)) == set(words.findall(page.read_text()))
+    assert "```text" in text or "![" in text
+    assert all(path.is_file() for path in images)
+
+
+def test_the_site_builds_with_every_name_and_no_broken_link(tmp_path):
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    shutil.copy(ROOT / "mkdocs.yml", tmp_path)
+    subprocess.run(
+        [sys.executable, "-m", "zensical", "build", "--strict"], cwd=tmp_path, check=True
+    )
+    searched = set(
+        re.findall(r"#multilevelcoda_pymc\.(\w+)", (tmp_path / "site/search.json").read_text())
+    )
+    assert set(mc.__all__) - searched == {"Prior"}  # which is Bambi's
 
 
 @pytest.mark.filterwarnings("ignore")

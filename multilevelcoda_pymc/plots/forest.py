@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from multilevelcoda_pymc.attached import Place
+from multilevelcoda_pymc.effects.substitution import Substitution
 from multilevelcoda_pymc.errors import Error
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.labels import GivenLabels
@@ -85,6 +86,15 @@ def plot_forest(
         if summary.groupby("model")[x].nunique().max() > 1 or summary[x].nunique() == 1
     ] or keys
     quantity, *others = dict.fromkeys(own.quantity for own in found.values())
+    amounts = {
+        own.amount(delta)
+        for own in found.values()
+        if isinstance(own, Substitution)
+        for delta in own.keys.get("delta", ())
+    }
+    if len(amounts) == 1 and not others and {"delta"} < set(keys):
+        quantity += f" when {amounts.pop()} move"
+        keys.remove("delta")
     if others:
         summary["model"] = [
             f"{names(x)}\n{names.sentence(found[x].quantity)}" for x in summary["model"]
