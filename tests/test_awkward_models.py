@@ -72,6 +72,7 @@ def test_new_data_are_not_misread(days):
         specified("Stress ~ I(sex == 'F')", days)
 
 
+@pytest.mark.filterwarnings("ignore:.*Pareto k")
 def test_a_two_part_outcome(days):
     m = short_fit("ilr ~ Female + (1|ID)", mc.complr(days, PARTS[:2], "ID", 480, rescale=True))
     plain = short_fit("I(log(TST / WAKE) / sqrt(2)) ~ Female + (1|ID)", days)

@@ -147,4 +147,4 @@ def test_wearables_go_from_csv_to_a_plot_with_their_zeros(file, outcome):
     comp = mc.complr(filled, WEARABLE_PARTS, "id", 1440)
     m = fit(f"{outcome} ~ bilr + wilr + (1|id)", comp)
     assert len(m.data) == filled[outcome].count() > 0.99 * days[outcome].count()
-    assert len(mc.substitution(m, range(1, 11)).plot(to="mvpa").axes) == 2
+    assert len(mc.substitution(m, range(1, 11)).plot(to="mvpa").axes) == 2 * 4

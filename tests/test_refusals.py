@@ -123,7 +123,7 @@ def test_a_species_tables_zeros_are_not_imputed(abundance, limit):
     rng = np.random.default_rng(0)
     counts = rng.poisson(abundance * rng.gamma(2, 0.5, (200, 5))) * (rng.random((200, 5)) < 0.6)
     sites = pd.DataFrame(counts[counts.any(1)], columns=list("abcde"))
-    with pytest.raises(mc.DataError, match="cannot be rounded.*count family"):
+    with pytest.raises(mc.DataError, match="cannot be rounded.*dirichlet_multinomial"):
         mc.impute(sites, list("abcde"), limit)
 
 

@@ -127,9 +127,10 @@ def test_advice_on_true_zeros_leads_to_a_fit():
     sites = pd.DataFrame(counts, columns=list("abcd")).assign(
         total=counts.sum(1), x=rng.normal(size=200)
     )
-    left = advice(r'"(p\(.*\)) ~', mc.impute, sites, list("abcd"))
-    share = mc.marginal_means(short_fit(f"{left} ~ x", sites, "binomial")).summary()["mean"][0]
-    assert share == pytest.approx(sites[left[2]].sum() / sites["total"].sum(), abs=0.01)
+    kept = eval(f"dict({advice(r'complr\((.*?)\)', mc.impute, sites, list('abcd'))})")
+    family = advice(r'family="(\w+)"', mc.impute, sites, list("abcd"))
+    m = short_fit("ilr ~ x", mc.complr(sites, list("abcd"), **kept), family)
+    assert mc.marginal_means(m).summary()["mean"].sum() == pytest.approx(1)
     options = eval(f"dict({advice(r'pass (.*)\.$', mc.impute, sites, list('abcd'))})")
     assert mc.impute(sites, list("abcd"), **options)[list("abcd")].gt(0).all(axis=None)
 

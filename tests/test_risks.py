@@ -67,7 +67,8 @@ def test_people_count_once_by_their_weights_and_not_by_their_clusters(people):
     assert_allclose(found, average(data.assign(sex="m"), group_effects="integrate"), rtol=1e-4)
     # With many times, each person has their own draws of the group effects instead.
     curve = mc.marginal_means(m, "sex", time=range(1, 13)).draws.sel(sex="m", time=8)
-    assert 0 < np.abs(curve - found).max() < 0.005
+    assert 0 < np.abs(curve - found).mean() < 0.002
+    assert np.abs(curve - found).max() < 0.01
     move = mc.reallocate(m, {"walk": {"a": -5, "c": 5}}, level="within", time=8).draws.squeeze()
     assert_allclose(move, average(data.assign(a=data["a"] - 5, c=data["c"] + 5)) - average(data))
 

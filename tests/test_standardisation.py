@@ -91,7 +91,7 @@ def test_both_means_of_a_composition_are_those_of_new_data(skewed, family, own):
             texts(means.plot()),
         ]
         assert all(kind in text.lower() for text in shown)
-    assert f"in {own} mean amount" in repr(mc.marginal_means(m, "x").contrasts())
+    assert f"in {own} mean minutes" in repr(mc.marginal_means(m, "x").contrasts())
     assert own in repr(m.predict()).lower()
     if family == "gaussian":
         assert_allclose(expected["arithmetic"], skewed.data[list("abc")].mean(), rtol=0.1)
@@ -191,7 +191,8 @@ def test_moves_beyond_the_data_are_marked(example_fit):
     assert summary[["feasible", "supported"]].to_numpy().tolist() == [[1, 1], [1, 0]] * 2
     assert "†" in result.table(300).loc[("between", "MVPA"), "SB"]
     assert "†" not in result.table(10).to_string()
-    assert "range of the data" in texts(result.plot("MVPA"))
+    assert "Observed range" in texts(result.plot("MVPA"))
+    assert "range of the data" in texts(result.plot(kind="heatmap"))
     assert "range of the data" in texts(
         mc.reallocate(example_fit, {"far": {"SB": -300, "MVPA": 300}}).plot()
     )

@@ -135,6 +135,7 @@ def forest(
     names: Names,
     ax: Place,
     across: str | None = None,
+    note: str = "",
 ) -> Figure:
     """`across`, or levels, side by side; parts or moves down; and the other keys as series."""
     if across is None and "level" in keys and keys[1:] and summary["level"].nunique() > 1:
@@ -172,7 +173,7 @@ def forest(
         if x not in (across, *down, *series, "model")
         and summary[x].iloc[0] not in ("", "aggregate", "outcome")
     ]
-    notes = [", ".join(names.setting(x, summary[x].iloc[0]) for x in fixed)]
+    notes = [", ".join(names.setting(x, summary[x].iloc[0]) for x in fixed), note]
     if "to_part" in down and "from_part" in down and (common := move_names(summary, names)[1]):
         notes.append(f"All moves are{common}")
     notes += [f"Hollow: {UNSUPPORTED_NOTE}"] * bool(is_unsupported(summary).any())

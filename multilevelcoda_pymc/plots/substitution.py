@@ -72,7 +72,9 @@ def plot_substitution(
     quantity = f"{result.quantity} when {amount} move"
     others = [key for key in keys if key != "delta"]
     if kind == "forest":
-        return forest(summary, others, quantity, ci_prob, names, ax)
+        return forest(
+            summary, others, quantity, ci_prob, names, ax, note=_pooled_note(result, names)
+        )
     return _heat_map(result, summary, quantity, ci_prob, names, ax)
 
 

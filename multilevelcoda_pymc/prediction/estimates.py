@@ -140,10 +140,11 @@ class Estimates:
         return self.taken(np.flatnonzero(kept))
 
     def taken(self, rows: Array) -> Self:
+        is_all = np.array_equal(rows, np.arange(len(self.keys)))  # The draws may be gigabytes.
         return replace(
             self,
             keys=self.keys.iloc[rows].reset_index(drop=True),
-            values=self.values[rows],
+            values=self.values if is_all else self.values[rows],
             extra={name: values[rows] for name, values in self.extra.items()},
         )
 
