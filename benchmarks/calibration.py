@@ -168,10 +168,11 @@ def calibrate(name, count):
     truths = scalars(prior["prior"].to_dataset())
     drawn = prior["prior_predictive"].to_dataset()
     outcomes = np.concatenate([np.atleast_3d(x.to_numpy()[0]) for x in drawn.values()], axis=2)
+    is_fitted = np.ptp(outcomes, axis=1).all(1)  # An outcome that never varies is refused.
     columns = PARTS if "part" in drawn.dims else ["y", "z"][: outcomes.shape[2]]
     tasks = (
         (name, frame.assign(**pd.DataFrame(y, columns=columns)), truth, k)
-        for k, (y, truth) in enumerate(zip(outcomes, truths, strict=True))
+        for k, (y, truth) in enumerate(zip(outcomes[is_fitted], truths[is_fitted], strict=True))
     )
     summarise(name, ranks, tasks, count)
 
