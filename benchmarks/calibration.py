@@ -65,6 +65,34 @@ PATHS = {
         BASE | {"sd": mc.Prior("HalfNormal", sigma=0.5)},
         [1, 4, 8],
     ),
+    "Nested groups": ("y ~ x + (1 + x|site) + (1|ID)", "gaussian", GAUSSIAN, [1, 4, 8]),
+    "Nested groups, compositional outcome": (
+        "ilr ~ x + (1|site) + (1|ID)",
+        "gaussian",
+        GAUSSIAN,
+        [1, 4, 8],
+    ),
+    "Crossed and nested groups": (
+        f"{INTERCEPT} + (1|site) + (1|arm)",
+        "gaussian",
+        GAUSSIAN,
+        [1, 4, 8],
+    ),
+    "Residual series, nested groups": (
+        f"{INTERCEPT} + (1|site) + ar(Time)",
+        "gaussian",
+        GAUSSIAN | SERIES,
+        [1, 4, 8],
+    ),
+    # From 1,000 rows, the sampler moves differently.
+    "Many rows, correlated slopes": ("y ~ x + (1 + x|ID)", "gaussian", GAUSSIAN, [30, 50, 70]),
+    "Many rows, Bernoulli": (INTERCEPT, "bernoulli", BASE, [30, 50, 70]),
+    "Many rows, Poisson and crossed groups": (
+        f"{INTERCEPT} + (1|arm)",
+        "poisson",
+        BASE | SMALL,
+        [30, 50, 70],
+    ),
     "SGB": ("ilr ~ x + (1|ID)", "sgb", BASE | SPREADS, [1, 4, 8]),
     **{
         family: (INTERCEPT, family, BASE | own, [1, 4, 8])
@@ -162,6 +190,7 @@ def calibrate(name, count):
         "covariates": {"x": stats.norm()},
     }
     frame = mc.simulate(**design, clusters=25, days=PATHS[name][3], random_seed=0).data
+    frame = frame.assign(site=frame["ID"] % 7, arm=frame["Time"] % 4)
     frame["y"] = frame["z"] = np.arange(len(frame)) % 2 / (2 if name.endswith("_beta") else 1)
     frame["y"] *= 1 + np.arange(len(frame)) % 3 / 4 * name.endswith(("_beta", "_gamma"))
     prior = mc.prior_predictive(fitted(name, frame, 0), count, random_seed=1)

@@ -79,6 +79,52 @@ def biobank_data(rows=100_000):
     return days.assign(age=age, bmi=bmi, visits=visits)
 
 
+def school_data(schools=24, rows=855):
+    """A cluster-randomised trial of two waves, with some children lost."""
+    rng = np.random.default_rng(6)
+    child = np.sort(rng.permutation(int(1.1 * rows))[:rows])
+    child, time = np.divmod(child, 2)
+    school = rng.integers(schools, size=child.max() + 1)[child]
+    spread = np.array([0.06, 0.25, 0.3, 0.15, 0.1])
+    logs = np.log([520, 40, 50, 330, 500]) + np.outer(time * (school % 2), [0, 0, 0.15, 0, 0])
+    logs += rng.normal(0, 0.3 * spread, (schools, 5))[school]
+    logs += rng.normal(0, spread, (child.max() + 1, 5))[child] + rng.normal(0, spread, logs.shape)
+    days = pd.DataFrame(1440 * special.softmax(logs, axis=1), columns=PARTS)
+    return days.assign(school=school, child=child, time=time, arm=school % 2)
+
+
+def events_data(rows=100_000, groups=10_000):
+    """A biobank with a rare disease, and its time; and a commoner outcome that is clustered."""
+    rng = np.random.default_rng(7)
+    frame = biobank_data(rows).assign(
+        sex=rng.choice(["f", "m"], rows),
+        smoking=rng.choice(["never", "former", "current"], rows, p=[0.55, 0.35, 0.1]),
+        group=rng.integers(groups, size=rows),
+    )
+    eta = (
+        0.08 * (frame["age"] - 55) + 0.4 * (frame["sex"] == "m") - 0.3 * np.log(frame["MVPA"] / 45)
+    )
+    time = 60 * rng.weibull(1.5, rows) * np.exp(-eta / 1.5)
+    end = rng.uniform(8, 14, rows)
+    return frame.assign(
+        years=np.minimum(time, end),
+        ill=(time < end).astype(int),
+        often=rng.binomial(1, special.expit(eta + rng.normal(size=groups)[frame["group"]])),
+    )
+
+
+def wide_data(rows=500, parts=35):
+    """A positive composition of many parts, in 25 plots."""
+    rng = np.random.default_rng(8)
+    plot = np.arange(rows) % 25
+    water = rng.gamma(4, 50, rows)
+    logs = rng.normal(0, 1, parts) + np.outer(water - 200, rng.normal(0, 0.002, parts))
+    logs += rng.normal(0, 0.3, (25, parts))[plot] + rng.normal(0, 0.5, (rows, parts))
+    logs += rng.normal(size=(rows, 3)) @ rng.normal(0, 0.3, (3, parts))
+    shares = pd.DataFrame(special.softmax(logs, axis=1)).add_prefix("sp")
+    return shares.assign(water=water, plot=plot)
+
+
 def cohort_data(copies=1):
     """The package's own, with its gaps filled plainly."""
     from multilevelcoda_pymc.datasets import load
@@ -135,6 +181,7 @@ class Case:
 
 OUTCOME = "ilr ~ Stress + Female + (1|ID)"
 AGE_SCALE = "censored(Exit, event=Died, entry=Age) ~ BMI + Smoking + strata(Sex)"
+BIOBANK = "ilr + age + bmi + sex + smoking"
 PLAIN_FAMILIES = [
     "t",
     "lognormal",
@@ -211,6 +258,15 @@ CASES = {
     "horseshoe": Case("y ~ ilr", data=microbe_data, peer="pymc", horseshoe=True),
     "dirichlet": Case(OUTCOME, "dirichlet", peer="pymc"),
     "sgb": Case(OUTCOME, "sgb", peer="pymc"),
+    "nested": Case("ilr ~ arm * time + (1|school/child)", data=school_data, peer="pymc"),
+    "nested-x10": Case(
+        "ilr ~ arm * time + (1|school/child)", data=lambda: school_data(240, 8550), peer="pymc"
+    ),
+    "crossed-outcome": Case("ilr ~ Stress + (1|ID) + (1|Time)", data=paper_data, peer="pymc"),
+    "parts": Case("ilr ~ water + (1|plot)", data=wide_data, peer="own"),
+    "logistic-large": Case(f"ill ~ {BIOBANK}", "bernoulli", events_data),
+    "cox-large": Case(f"censored(years, event=ill) ~ {BIOBANK}", "cox", events_data, "pymc"),
+    "groups": Case("often ~ ilr + age + (1|group)", "bernoulli", events_data),
     "biobank": Case(
         "visits ~ ilr + s(age) + s(bmi)",
         "zero_inflated_negativebinomial",

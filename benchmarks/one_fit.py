@@ -24,7 +24,8 @@ def main(name, tool, purpose, seed):
     import multilevelcoda_pymc as mc
 
     if species := list(frame.filter(regex=r"^sp\d")):
-        comp = mc.complr(frame, species, zeros="keep")
+        kept = {} if frame[species].all(axis=None) else {"zeros": "keep"}
+        comp = mc.complr(frame, species, **kept)
     else:
         comp = mc.complr(frame, PARTS, "ID" if "ID" in frame else None, 1440, center=case.center)
     model = (

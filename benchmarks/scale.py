@@ -1,7 +1,6 @@
-"""Time and memory by size, on Linux: `python -m benchmarks.scale [growth] [million] [study]`."""
+"""Time and memory by size, on Linux: `python -m benchmarks.scale [million] [study]`."""
 
 import sys
-import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -32,63 +31,6 @@ def measured(work):
 
 def fit(comp):
     return mc.fit(FORMULA, comp, random_seed=1, progressbar=False)
-
-
-def every_function(times, folder):
-    cells = {}
-
-    def run(name, work):
-        result, cells[name] = measured(work)
-        return result
-
-    data = run(
-        "simulate",
-        lambda: (
-            mc.simulate(
-                FORMULA,
-                TRUTH,
-                **PEOPLE,
-                clusters=int(266 * times),
-                days=[13, 13, 14],
-                random_seed=0,
-            ).data
-        ),
-    )
-    comp = run("complr", lambda: mc.complr(data, PARTS, "ID"))
-    messy = data.assign(WAKE=data["WAKE"].mask(data["WAKE"] < 25, 0))
-    run("zero_patterns, impute", lambda: (mc.zero_patterns(messy, PARTS), mc.impute(messy, PARTS)))
-    run("Composition.summary", comp.summary)
-    run("Composition.outliers", comp.outliers)
-    run("lag, center", lambda: mc.center(mc.lag(comp, "wilr", "Time"), "y"))
-    m = run("fit", lambda: fit(comp))
-    run("substitution, grand mean", lambda: mc.substitution(m, range(1, 11)).summary())
-    run(
-        "substitution, cluster means",
-        lambda: mc.substitution(m, range(1, 11), "clustermean").summary(),
-    )
-    run(
-        "reallocate",
-        lambda: mc.reallocate(m, {"walk": {"SB": -9, "LPA": 9}}, "clustermean").summary(),
-    )
-    run("pivot_coord, marginal_means", lambda: (mc.pivot_coord(m), mc.marginal_means(m)))
-    run("r2, partition_r2", lambda: (mc.r2(m), mc.partition_r2(m)))
-    run("optimal_composition", lambda: mc.optimal_composition(m))
-    run("predict", lambda: m.predict().summary())
-    run("posterior_predictive, 25 draws a chain", lambda: mc.posterior_predictive(m, 25))
-    del m.idata["posterior_predictive"]
-    run("save, load", lambda: (m.save(folder / "fit.nc"), mc.load(folder / "fit.nc")))
-    run("loo", lambda: mc.loo(m))
-    return cells
-
-
-def growth():
-    with tempfile.TemporaryDirectory() as folder:
-        _, *columns = [
-            every_function(times, Path(folder)) for times in (0.2, 1, 10, 100)
-        ]  # The first warms up.
-    print("| Function | 1× | 10× | 100× |\n|---|---|---|---|")
-    for name in columns[0]:
-        print(f"| {name} | {' | '.join(column[name] for column in columns)} |", flush=True)
 
 
 def million_rows():
@@ -142,5 +84,5 @@ def study():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or ["million", "growth", "study"]:
-        {"growth": growth, "million": million, "study": study}[part]()
+    for part in sys.argv[1:] or ["million", "study"]:
+        {"million": million, "study": study}[part]()

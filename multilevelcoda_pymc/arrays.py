@@ -1,10 +1,12 @@
 """The array type, and the ways large jobs are cut into pieces."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
+from itertools import chain, islice
 from typing import Any
 
 import loky
@@ -71,14 +73,23 @@ def single_threaded_blas() -> AbstractContextManager[object]:
 
 def threaded[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Map over items on all cores, in order, holding only a few results at a time."""
-    pieces = list(items)
-    if len(pieces) == 1:
-        yield work(pieces[0])
+    pieces = iter(items)
+    first = list(islice(pieces, 2))
+    if len(first) < 2:
+        yield from map(work, first)
         return
     cores = available_cores()
+    waiting: deque[Future[R]] = deque()
     with single_threaded_blas(), ThreadPoolExecutor(cores) as pool:
-        for start in range(0, len(pieces), 4 * cores):
-            yield from pool.map(work, pieces[start : start + 4 * cores])
+        try:
+            for piece in chain(first, pieces):
+                waiting.append(pool.submit(work, piece))
+                if len(waiting) > 2 * cores:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:  # So that Ctrl-C waits only for what has begun.
+            pool.shutdown(cancel_futures=True)
 
 
 def generator(random_seed: Seed) -> np.random.Generator:

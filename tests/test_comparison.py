@@ -3,10 +3,13 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
+from scipy.special import logsumexp
 
 import multilevelcoda_pymc as mc
+from multilevelcoda_pymc.comparison.psis import leave_out
 from multilevelcoda_pymc.prediction.cluster_likelihood import cluster_log_likelihood
 from tests.internals import unsampled
 from tests.support import draws_of, fit, short_fit
@@ -117,3 +120,16 @@ def test_the_cluster_is_the_idvar_and_weights_follow_a_large_difference():
         warnings.simplefilter("ignore", mc.ConvergenceWarning)
         assert mc.loo(fits["x"], "cluster").n_data_points == 24
         assert_allclose(mc.compare(fits, "ID").loc[["x", "1"], "weight"], [1, 0], atol=1e-3)
+
+
+@pytest.mark.parametrize(("draws", "efficiency"), [(100, 1), (1000, 0.3), (4000, 1.7)])
+def test_smoothing_many_units_at_once_gives_arvizs_numbers(draws, efficiency):
+    rng = np.random.default_rng(0)
+    values = -((rng.normal(size=(60, draws)) * rng.uniform(0.01, 2, (60, 1)) + 1) ** 2) - 300
+    log_weights, k = array_stats.psislw(values, r_eff=efficiency)
+    elpd = logsumexp(log_weights + values, axis=1)
+    in_sample = logsumexp(values, axis=1) - np.log(draws)
+    assert k.min() < 0.5 < 1 < k.max()
+    assert_allclose(leave_out(values, efficiency), [elpd, k, in_sample - elpd], 1e-7, 1e-8)
+    assert leave_out(np.full((1, draws), -2.0), 1).ravel() == pytest.approx([-2, 0, 0])
+    assert leave_out(np.append(rng.normal(size=draws), -2000)[None], 1)[1] == np.inf

@@ -8,10 +8,12 @@ import pytensor
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.linalg import block_diag
 
 import multilevelcoda_pymc as mc
-from multilevelcoda_pymc.backends.native import recovery, rows, statistics
+from multilevelcoda_pymc.backends.native import recovery, rows, spool, statistics
 from multilevelcoda_pymc.backends.native.density import Density
+from multilevelcoda_pymc.backends.native.integration import integration
 from multilevelcoda_pymc.backends.native.laplace import standardise
 from multilevelcoda_pymc.backends.native.marginal import marginal_log_likelihood
 from multilevelcoda_pymc.backends.native.statistics import sufficient_statistics
@@ -158,6 +160,8 @@ def assert_same_density(model, seed=0):
     steps = 1e-4 * np.eye(density.size)
     points = np.vstack([position, position + steps, position - steps])
     draws = posterior_dataset(model, density.values(points), 1).isel(chain=0)
+    plans = filter(None, (integration(model.design, own) for own in model.encoded))
+    draws = draws.drop_vars([plan.outer.term.variable for plan in plans if plan.outer])
     sampled = [rv for rv in generative.free_RVs if rv.name in draws]
     transforms = [generative.rvs_to_transforms[rv] for rv in sampled]
     free = [
@@ -312,6 +316,83 @@ def test_the_same_for_series_latent_means_and_joint_models(formula, family, cent
     with warnings.catch_warnings(action="ignore", category=mc.DataWarning):
         model = specified(formula, diary(center), family=family)
     assert_same_density(model)
+
+
+def schools():
+    """Unequal classes in schools, crossed with raters."""
+    data = study(np.random.default_rng(4), 60).data
+    room = np.sort(np.random.default_rng(0).permutation(np.arange(90) % 9)[:60])
+    return data.assign(room=room, school=room // 2, town=room // 4, day=np.arange(60))
+
+
+SEVERAL_GROUPINGS = [
+    "real ~ age + (1|school/room)",
+    "real ~ s(light, k=4) + (1 + age|town) + (1 + bmi|school)",
+    "c(real, other) ~ age + (1|town) + (1|school) + (1|room)",
+    "c(real, other) ~ (1 + age|arm) + (1|room)",
+    "real ~ age + ar(day, by=room) + (1|school/room)",
+]
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *SEVERAL_GROUPINGS[:2],
+        SEVERAL_GROUPINGS[4],
+        "c(real, other) ~ (1|died) + (1|town) + (1|school)",
+    ],
+)
+def test_the_same_with_nested_and_crossed_groups_integrated_out(formula):
+    weights = None if "ar(" in formula else "n"
+    model = specified(formula, schools(), frequency_weights=weights)
+    assert Density(model).size < Density(model).space.start.size + 13
+    assert_same_density(model)
+
+
+@pytest.mark.parametrize("formula", SEVERAL_GROUPINGS[:1] + SEVERAL_GROUPINGS[2:4])
+def test_effects_of_several_groupings_follow_their_joint_conditional_posterior(formula):
+    m = short_fit(formula, schools(), draws=1000)
+    arrays = m.arrays()
+    (encoded,) = m.model.encoded
+    outcomes = len(encoded.main.scales)
+    blocks = encoded.main.groups
+    # Each block's effects run over (outcomes, columns, levels), and the outcomes over rows.
+    columns = [
+        np.vstack(
+            [z * (b.codes == np.arange(b.levels)[:, None]) for z in encoded.main.columns(b.term)]
+        )
+        for b in blocks
+    ]
+    design = np.hstack([np.kron(np.eye(outcomes), own.T) for own in columns])
+    drawn = np.hstack([arrays.flat(b.term.variable).reshape(2000, -1) for b in blocks])
+    residuals = (
+        encoded.normal_response()[:, None] - arrays.coefficients[0] @ encoded.main.matrices.x
+    )
+    roots = [arrays.factor(b.term) for b in blocks]
+    white = []
+    for k, noise in enumerate(arrays.noise()):
+        root = block_diag(
+            *(np.kron(r[k], np.eye(b.levels)) for r, b in zip(roots, blocks, strict=True))
+        )
+        whiten = np.kron(np.linalg.inv(noise), np.eye(60))
+        z = whiten @ design @ root
+        precision = z.T @ z + np.eye(len(root))
+        mean = np.linalg.solve(precision, z.T @ whiten @ residuals[:, k].ravel())
+        white.append(np.linalg.cholesky(precision).T @ (np.linalg.solve(root, drawn[k]) - mean))
+    assert_allclose(np.mean(white, axis=0), 0, atol=0.1)
+    assert_allclose(np.cov(np.transpose(white)), np.eye(len(root)), atol=0.15)
+
+
+def test_effects_kept_on_disk_are_those_kept_in_memory(monkeypatch, tmp_path):
+    arguments = "count ~ x + (1 + x|g) + (1|h)", DATA, "poisson"
+    plain = short_fit(*arguments)
+    monkeypatch.setattr(spool, "MOST_IN_MEMORY", 0)
+    spooled = short_fit(*arguments)
+    assert not spooled.idata["posterior"]["group_effect"].to_numpy().flags.writeable
+    spooled.save(tmp_path / "fit.nc")
+    for m in (spooled, mc.load(tmp_path / "fit.nc")):
+        assert m.idata["posterior"].to_dataset().equals(plain.idata["posterior"].to_dataset())
+        assert_allclose(m.predict().draws, plain.predict().draws)
 
 
 def test_recovered_effects_follow_their_conditional_posterior():

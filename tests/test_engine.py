@@ -11,6 +11,7 @@ from multilevelcoda_pymc.backends.native.engine.gradients import blocking, summe
 from multilevelcoda_pymc.backends.native.engine.program import Program
 from multilevelcoda_pymc.backends.native.normals import log_determinant, whitener
 from multilevelcoda_pymc.backends.protocol import UnavailableError
+from multilevelcoda_pymc.fitting.summary import describe
 from multilevelcoda_pymc.graphs import Graph, stabilised
 from tests.support import slope
 
@@ -120,3 +121,22 @@ def test_the_log_gamma_and_its_slope_are_scipys():
     assert_allclose(values, special.gammaln(x), rtol=1e-14, atol=2e-14)
     slopes = Program.with_gradient(lambda v: special.gammaln(v).sum(), len(x))(x)[1]
     assert_allclose(slopes, special.psi(x), rtol=1e-14, atol=2e-14)
+
+
+@pytest.mark.parametrize(
+    ("draws", "ci_prob"), [(4000, 0.95), (999, 0.5), (4000, 0.9999), (60, 0.9)]
+)
+def test_summaries_from_the_tails_are_those_from_all_draws(draws, ci_prob):
+    rng = np.random.default_rng(0)
+    normal = rng.normal(size=(draws, 1 + 30_000 // draws))
+    trend = np.arange(draws)[:, None] % 15 == 0  # which the pilot sees alone
+    values = np.hstack(
+        [normal + 1e6, np.exp(3 * normal), normal.round(), 0 * normal, normal * trend]
+    )
+    values[5, 0] = np.nan
+    found = describe(values.T, ci_prob)
+    ends = np.quantile(values[:, 1:], [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+    assert_allclose([found["lower"][1:], found["upper"][1:]], ends, 1e-9, 1e-12)
+    assert_allclose(
+        [found["mean"], found["sd"]], [values.mean(0), values.std(0, ddof=1)], 1e-9, 1e-12
+    )

@@ -20,7 +20,8 @@ from multilevelcoda_pymc.progress import Progress
 ATTACHED = "attached"  # in place of a backend, for draws that the user made
 _MAX_DRAWS = 10**7
 # Tried in turn while there are divergences, unless the user chose a value.
-_TARGET_ACCEPTS = (0.8, 0.95, 0.99)
+FIRST_TARGET = 0.8
+_TARGET_ACCEPTS = (FIRST_TARGET, 0.95, 0.99)
 
 
 class UnavailableError(SamplingError):

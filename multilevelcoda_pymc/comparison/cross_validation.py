@@ -8,12 +8,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from arviz_stats import compare as arviz_compare
-from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDData, ELPDDataLOO, ELPDDataLOOKFold
 from msgspec.structs import replace
 from scipy.special import logsumexp
 
-from multilevelcoda_pymc.arrays import Array, Seed, generator, group_sums, new_seed
+from multilevelcoda_pymc.arrays import (
+    Array,
+    Seed,
+    blocks,
+    generator,
+    group_sums,
+    new_seed,
+    threaded,
+)
 from multilevelcoda_pymc.backends.protocol import Settings
 from multilevelcoda_pymc.comparison.comparability import (
     check_comparable,
@@ -21,6 +28,7 @@ from multilevelcoda_pymc.comparison.comparability import (
     outcome_signature,
     single_fit,
 )
+from multilevelcoda_pymc.comparison.psis import leave_out
 from multilevelcoda_pymc.data.frames import Names, cluster_ids, clusters, column_names
 from multilevelcoda_pymc.errors import ConvergenceWarning, Error, check_count, listing, warn
 from multilevelcoda_pymc.fitting.fitted import Fit
@@ -31,6 +39,7 @@ from multilevelcoda_pymc.prediction.pointwise import pointwise
 from multilevelcoda_pymc.progress import progress
 from multilevelcoda_pymc.workers import Executor, distributed
 
+_CACHE_SIZED = 2**17
 _NEGLIGIBLE = 12.0  # A unit's log score this far below the best one's adds nothing to a mixture.
 
 
@@ -64,8 +73,13 @@ def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
     if count < 100:
         raise Error(f"LOO needs at least 100 draws, not {count}. Refit with more.")
     found = np.empty((3, len(labels)))
-    for units, values in cluster_log_likelihood(m, ids) if ids else pointwise(m):
-        found[:, units] = _smoothed(values.T, efficiency)
+
+    def smooth(block: tuple[Array, Array]) -> None:
+        units, values = block
+        for span in blocks(len(units), count, _CACHE_SIZED):
+            found[:, units[span]] = leave_out(values[:, span].T, efficiency)
+
+    list(threaded(smooth, cluster_log_likelihood(m, ids) if ids else pointwise(m)))
     elpd, k = (_labelled(values, labels, ids) for values in found[:2])
     limit = min(1 - 1 / np.log10(count), 0.7)
     if unreliable := int((found[1] > limit).sum()):
@@ -236,25 +250,9 @@ def _cluster_ids(m: Fit, by: Names) -> tuple[str, ...]:
     )
 
 
-def _smoothed(values: Array, efficiency: float) -> Array:
-    """elpd, Pareto k and the effective parameters of each (unit, draw) row."""
-    found = np.zeros((3, len(values)))
-    if (missed := np.isneginf(values)).any():  # Every node of an integral left the link's range.
-        lowest = values.min(1, keepdims=True, where=~missed, initial=values.max())
-        values = np.where(missed, lowest, values)
-    varying = np.ptp(values, axis=1) > 1e-12  # A certain outcome has no tail to smooth.
-    found[0] = values[:, 0]
-    rows = values[varying]
-    if varying.any():
-        log_weights, found[1, varying] = array_stats.psislw(rows, r_eff=efficiency)
-        found[0, varying] = logsumexp(log_weights + rows, axis=1) - logsumexp(log_weights, axis=1)
-    found[2] = logsumexp(values, axis=1) - np.log(values.shape[1]) - found[0]
-    return found
-
-
-def _predictive_density(blocks: Iterable[tuple[Array, Array]], count: int) -> Array:
+def _predictive_density(scored: Iterable[tuple[Array, Array]], count: int) -> Array:
     density = np.empty(count)
-    for rows, values in blocks:
+    for rows, values in scored:
         density[rows] = logsumexp(values, axis=0) - np.log(len(values))
     return density
 

@@ -1,6 +1,7 @@
 """Summaries of draws, and convergence checks."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,13 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from multilevelcoda_pymc.arrays import Array
+from multilevelcoda_pymc.backends.native import extremes
+from multilevelcoda_pymc.backends.protocol import UnavailableError
 from multilevelcoda_pymc.errors import Error, check_probability, listing
 from multilevelcoda_pymc.model.variables import AUXILIARY, SAMPLE
 from multilevelcoda_pymc.terms.horseshoe import PART_BETA
 
+_WORTH_A_KERNEL = 100_000  # values
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
 
@@ -21,15 +25,24 @@ type Rope = tuple[float, float] | None
 def describe(draws: Array, ci_prob: float) -> dict[str, Array]:
     """Mean, SD and equal-tailed interval over the last axis."""
     check_probability("ci_prob", ci_prob)
-    ordered = np.sort(draws, axis=-1)  # Faster than np.quantile's partial sorts.
-    tail = (1 - ci_prob) / 2 * (ordered.shape[-1] - 1)
+    tail = (1 - ci_prob) / 2 * (draws.shape[-1] - 1)
     below = int(tail)
     fraction = tail % 1
+    mean, sd, ordered = _moments_and_ends(draws, below + 2)
     ends = [
         ordered[..., at] * (1 - fraction) + ordered[..., near] * fraction
         for at, near in ((below, below + 1), (-1 - below, -2 - below))
     ]
-    return {"mean": draws.mean(-1), "sd": draws.std(-1, ddof=1), "lower": ends[0], "upper": ends[1]}
+    return {"mean": mean, "sd": sd, "lower": ends[0], "upper": ends[1]}
+
+
+def _moments_and_ends(draws: Array, count: int) -> tuple[Array, Array, Array]:
+    """With at least the `count` least and greatest draws, in order."""
+    if draws.ndim == 2 and draws.flags.f_contiguous and draws.size > _WORTH_A_KERNEL:
+        with suppress(UnavailableError), np.errstate(invalid="ignore"):
+            return extremes(draws.T, count)
+    draws = np.ascontiguousarray(draws)
+    return draws.mean(-1), draws.std(-1, ddof=1), np.sort(draws)  # Faster than np.quantile.
 
 
 def evidence(draws: Array, null: Array | float, rope: Rope) -> dict[str, Array]:

@@ -81,7 +81,9 @@ class Draws:
 
     def effects(self, term: NormalEffects, levels: Array) -> Array:
         """The effects at these level positions: (draws, effects, levels)."""
-        values = self.dataset.variables[term.variable][..., levels].to_numpy()
+        is_run = len(levels) and (np.diff(levels) == 1).all()  # A slice is far quicker.
+        key = slice(levels[0], levels[-1] + 1) if is_run and levels[0] >= 0 else levels
+        values = self.dataset.variables[term.variable][..., key].to_numpy()
         return values.reshape(self.count, len(term.effects), -1)
 
     def level_positions(self, term: NormalEffects, labels: pd.Index | Array) -> Array:

@@ -72,10 +72,21 @@ def linear_predictor(
     `coefficients` is (outcomes, columns) and `x` (columns, rows). Each grouping gives the effects
     of each row's group, (outcomes, effects, rows), and its z, (effects, rows).
     """
-    eta = coefficients @ x + offset
+    eta = _added(coefficients @ x, offset)
     for effects, z in groups:
-        eta = eta + (effects * z).sum(1)
+        is_intercept = isinstance(z, np.ndarray) and len(z) == 1 and (z == 1).all()
+        eta = _added(eta, effects[:, 0] if is_intercept else (effects * z).sum(1))
     return eta
+
+
+def _added(total: Numbers, more: Numbers) -> Numbers:
+    """In place where that can be, since new arrays are most of a large prediction's time."""
+    if not (isinstance(total, np.ndarray) and isinstance(more, np.ndarray)):
+        return total + more
+    if more.ndim < 2 and not more.any() and more.size <= total.shape[-1]:
+        return total
+    fits = np.broadcast_shapes(total.shape, more.shape) == total.shape
+    return np.add(total, more, out=total if fits else None)
 
 
 def predictor_draws(

@@ -185,11 +185,6 @@ def posterior_dataset(model: Model, values: Mapping[str, Array], chains: int) ->
     found = {name: joined(own, values) for name, own in model.variables.items()}
     found |= derived(model, values)
     found = {name: found[name] for name in _FIRST if name in found} | found
-    for block in model.blocks:
-        term = block.term
-        if (effects := values.get(term.variable)) is not None:
-            reported = effects if term.is_as_reported else term.to_reported @ effects
-            found[term.variable] = Variable(reported, effect_coords(block))
     draws = len(next(iter(values.values()))) // chains
     coords = {"chain": np.arange(chains), "draw": np.arange(draws)}
     variables = {}
@@ -197,7 +192,23 @@ def posterior_dataset(model: Model, values: Mapping[str, Array], chains: int) ->
         attrs = {AUXILIARY: 1} if name.startswith((CENTRED, *_NUISANCE)) else {}
         variables[name] = (*SAMPLE, *own), x.reshape(chains, draws, *x.shape[1:]), attrs
         coords |= {dim: np.array(labels, dtype=object) for dim, labels in own.items()}
-    return xr.Dataset(variables, coords)
+    posterior = xr.Dataset(variables, coords)
+    for block in (own for own in model.blocks if own.term.variable in values):
+        posterior = with_effects(posterior, block, as_reported(block, values[block.term.variable]))
+    return posterior
+
+
+def as_reported(block: Block, effects: Array) -> Array:
+    return effects if block.term.is_as_reported else block.term.to_reported @ effects
+
+
+def with_effects(posterior: xr.Dataset, block: Block, effects: Array) -> xr.Dataset:
+    """From reported effects, (draws, effects, levels), which are not copied."""
+    name = block.term.variable
+    coords = {dim: np.array(labels, dtype=object) for dim, labels in effect_coords(block).items()}
+    shaped = effects.reshape(posterior.sizes["chain"], -1, *effects.shape[1:])
+    attrs = {AUXILIARY: 1} if name.startswith(_NUISANCE) else {}
+    return posterior.assign({name: ((*SAMPLE, *coords), shaped, attrs)}).assign_coords(coords)
 
 
 def restored(model: Model, posterior: xr.Dataset, blocks: Sequence[Block] = ()) -> dict[str, Array]:

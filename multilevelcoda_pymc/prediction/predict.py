@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import batched, product
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -43,6 +43,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SHOWN_ROWS = 10
+_FEWEST_RUNS = 16
+_LONGEST_RUN = 40  # blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,11 +77,11 @@ class Prediction:
         table = np.empty((len(self.index), prod(self._sizes), len(names)))
 
         def work(rows: Array) -> None:
-            values = np.ascontiguousarray(self.compute(rows).transpose(2, 0, 1))
-            found = describe(values, ci_prob) | evidence(values, 0.0, rope)
-            table[rows] = np.stack(list(found.values()), axis=-1)
+            for k, values in enumerate(self.compute(rows)):
+                found = describe(values.T, ci_prob) | evidence(values.T, 0.0, rope)
+                table[rows, k] = np.stack(list(found.values()), axis=-1)
 
-        list(threaded(work, self.blocks()))
+        self._for_each_block(work)
         return self._keys().join(pd.DataFrame(table.reshape(-1, len(names)), columns=names))
 
     @cached_property
@@ -92,7 +94,7 @@ class Prediction:
         def work(rows: Array) -> None:
             values[:, rows] = self.compute(rows).transpose(1, 2, 0)
 
-        list(threaded(work, self.blocks()))
+        self._for_each_block(work)
         coords = {"row": self.index.to_flat_index().to_numpy()}
         coords |= {
             name: np.array(x, float if name == "time" else object) for name, x in self.axes.items()
@@ -124,6 +126,12 @@ class Prediction:
     ) -> "Figure":
         """The rows' intervals, in order of their means."""
         return attached("Prediction.plot")(self, ci_prob, labels, ax)
+
+    def _for_each_block(self, work: Callable[[Array], None]) -> None:
+        """A thread takes neighbouring blocks, which share the effects that are drawn on demand."""
+        every = list(self.blocks())
+        runs = batched(every, int(np.clip(len(every) // _FEWEST_RUNS, 1, _LONGEST_RUN)))
+        list(threaded(lambda run: list(map(work, run)), runs))
 
     def _keys(self) -> pd.DataFrame:
         axes = ({name: labels} for name, labels in self.axes.items())

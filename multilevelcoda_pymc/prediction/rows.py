@@ -42,7 +42,9 @@ class GroupEffects:
             return None
         levels, inverse = np.unique(member.ids.codes[rows], return_inverse=True)
         positions = member.positions[levels]
-        effects = np.array(group.effects(np.maximum(positions, 0)))
+        effects = np.array(
+            group.effects(np.maximum(positions, 0)), copy=positions.min() < 0 or None
+        )
         for k in np.flatnonzero(positions < 0):
             # Seeded by the id, so a new group is the same group in every block.
             name = hashlib.sha256(member.ids.categories[levels[k]].encode()).digest()
@@ -82,7 +84,7 @@ class RowEvaluator:
             len(p.outcomes) * max((len(z) for z in m.z), default=1)
             for p, m in zip(self.surface.predictors, self.matrices, strict=True)
         )
-        return (order[span] for span in blocks(self.size, self.surface.count * width, 2**20))
+        return (order[span] for span in blocks(self.size, self.surface.count * width, 2**19))
 
     def effects(self, index: int, rows: Array) -> list[Array | None]:
         """Each row's effects in each grouping of one predictor."""

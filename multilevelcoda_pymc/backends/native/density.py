@@ -9,19 +9,15 @@ from multilevelcoda_pymc.arrays import Array, blocks, threaded
 from multilevelcoda_pymc.backends.native.conditioning import Conditioner, ordered_blocks
 from multilevelcoda_pymc.backends.native.engine.program import Program
 from multilevelcoda_pymc.backends.native.engine.traced import Traced
+from multilevelcoda_pymc.backends.native.integration import integration
 from multilevelcoda_pymc.backends.native.marginal import (
-    is_integrated,
-    marginal_log_likelihood,
-    noise_factor,
-    statistics_of,
+    Marginal,
 )
 from multilevelcoda_pymc.backends.native.part_conditioning import PartConditioner
 from multilevelcoda_pymc.backends.native.rows import Effects, RowLikelihood
-from multilevelcoda_pymc.backends.native.serial import SerialStatistics
 from multilevelcoda_pymc.backends.native.series_conditioning import SeriesConditioner
 from multilevelcoda_pymc.backends.native.space import Space
 from multilevelcoda_pymc.backends.native.stacked import StackedStatistics, is_stacked
-from multilevelcoda_pymc.backends.native.statistics import Statistics
 from multilevelcoda_pymc.graphs import Numbers
 from multilevelcoda_pymc.model.encoded import Block, EncodedEquation, EncodedPredictor
 from multilevelcoda_pymc.model.fitted_state import FittedState
@@ -34,7 +30,7 @@ from multilevelcoda_pymc.model.variables import (
 )
 from multilevelcoda_pymc.priors.unknowns import Values
 
-type Likelihood = RowLikelihood | Statistics | SerialStatistics
+type Likelihood = RowLikelihood | Marginal
 
 
 class Density:
@@ -78,6 +74,14 @@ class Density:
         return [*self.conditioners.values(), *self.series.values()]
 
     @property
+    def _outer(self) -> list[tuple[EncodedEquation, Marginal, Block]]:
+        return [
+            (encoded, own, own.plan.outer)
+            for encoded, own in self.likelihoods
+            if isinstance(own, Marginal) and own.plan.outer
+        ]
+
+    @property
     def units(self) -> Array:
         """The diagonal of `moved`. It is zero for an unknown that is held where it is."""
         return np.append(np.diag(self.matrix), self.scales)
@@ -111,11 +115,17 @@ class Density:
             self._programs["density"] = Program.with_gradient(self._log_density, self.size)
         return self._programs["density"]
 
-    def values(self, positions: Array) -> dict[str, Array]:
-        """The unknowns and the sampled effects at each of the (count, size) positions."""
+    def values(self, positions: Array, rng: np.random.Generator | None = None) -> dict[str, Array]:
+        """The unknowns and the sampled effects at each of the (count, size) positions.
+
+        Outer effects that were integrated out are at their conditional means, or drawn by `rng`.
+        """
+        count = sum(block.term.size * block.levels for _, _, block in self._outer)
         if "values" not in self._programs:
-            self._programs["values"] = Program(self._flat_values, self.size)
-        flat = self._programs["values"].over(positions)[1]
+            self._programs["values"] = Program(self._flat_values, self.size + count)
+        shape = len(positions), count
+        normals = rng.standard_normal(shape) if rng else np.zeros(shape)
+        flat = self._programs["values"].over(np.hstack([positions, normals]))[1]
         pieces = np.split(flat, np.cumsum([prod(shape) for shape in self._shapes.values()])[:-1], 1)
         return {
             name: piece.reshape(len(flat), *shape)
@@ -193,7 +203,13 @@ class Density:
         return values, total, etas
 
     def _flat_values(self, position: Traced) -> tuple[float, Numbers]:
-        values = self._values(position)[0]
+        values = self._values(position[: self.size])[0]
+        start = self.size
+        for encoded, likelihood, block in self._outer:
+            normals = position[start : start + block.term.size * block.levels]
+            start += len(normals)
+            coefficients = _coefficients(self.model, encoded.main, values)
+            values[block.term.variable] = likelihood.outer_effects(coefficients, values, normals)
         self._shapes = {name: own.shape for name, own in values.items()}
         return 0.0, np.concatenate([own.ravel() for own in values.values()])
 
@@ -204,7 +220,7 @@ class Density:
         for encoded, likelihood in self.likelihoods:
             parameters = family_parameters(self.model, encoded, values)
             if not isinstance(likelihood, RowLikelihood):
-                total = total + self._integrated(encoded, likelihood, values)
+                total = total + likelihood(_coefficients(self.model, encoded.main, values), values)
             elif likelihood.is_whole:
                 arguments = self._with_residuals(encoded, etas[encoded.equation.name], values)
                 total = total + likelihood.at(*arguments)
@@ -212,20 +228,6 @@ class Density:
                 effects = [effects_of(self.model, own, values) for own in encoded.predictors]
                 total = total + likelihood(position.tape, effects, parameters)
         return total
-
-    def _integrated(
-        self, encoded: EncodedEquation, statistics: Statistics | SerialStatistics, values: Values
-    ) -> Numbers:
-        coefficients = _coefficients(self.model, encoded.main, values)
-        factors = [block.term.factor(values) for block in encoded.main.groups]
-        noise = noise_factor(family_parameters(self.model, encoded, values))
-        if isinstance(statistics, Statistics):
-            return marginal_log_likelihood(statistics, coefficients, noise, *factors)
-        assert encoded.equation.residual_series
-        persistence = encoded.equation.residual_series.persistence(
-            reported_reader(self.model, values)
-        )
-        return statistics.log_likelihood(persistence, coefficients, noise, *factors)
 
     def _with_residuals(
         self, encoded: EncodedEquation, etas: list[Numbers], values: Values
@@ -248,14 +250,16 @@ class Density:
 
 
 def _likelihood(model: Model, encoded: EncodedEquation) -> Likelihood:
-    if is_integrated(model.design, encoded):
-        return statistics_of(encoded)
+    if plan := integration(model.design, encoded):
+        return Marginal(model, encoded, plan)
     has_latent_columns = not model.design.latent_columns.isdisjoint(encoded.equation.variables)
     return RowLikelihood(encoded, has_latent_columns or encoded.neighbours is not None)
 
 
 def sampled_blocks(likelihood: Likelihood, own: EncodedPredictor) -> list[Block]:
-    return ordered_blocks(own) if isinstance(likelihood, RowLikelihood) else own.smooths
+    if isinstance(likelihood, RowLikelihood):
+        return ordered_blocks(own)
+    return [*own.smooths, *likelihood.plan.sampled]
 
 
 def shifted_etas(

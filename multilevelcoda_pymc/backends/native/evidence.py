@@ -21,7 +21,7 @@ def log_evidence(
     chains = settings.chains
     with progress(progressbar) as shown:
         density, run = sampled_density(model, settings, Options(shown))
-    positions = run.positions.reshape(chains, -1, density.size)
+    positions = run.positions(slice(None)).reshape(chains, -1, density.size)
     # Half of the draws shape the proposal. Using them in the bridge too would bias it.
     shaping, kept = (
         half.reshape(-1, density.size) for half in np.array_split(positions, 2, axis=1)

@@ -1,4 +1,4 @@
-"""The normal log-likelihood with one grouping's effects integrated out.
+"""The normal log-likelihood with group effects integrated out.
 
 Write a group's z matrix as QR. Then Qᵀ(residuals) is normal with covariance noise + RΣRᵀ, and what
 Q leaves over is plain noise. Nothing cancels, however large the group effects are.
@@ -6,34 +6,90 @@ Q leaves over is plain noise. Nothing cancels, however large the group effects a
 
 import numpy as np
 
-from multilevelcoda_pymc.backends.native.normals import normal_log_density
-from multilevelcoda_pymc.backends.native.serial import SerialStatistics, gap_slots
-from multilevelcoda_pymc.backends.native.statistics import Statistics, sufficient_statistics
+from multilevelcoda_pymc.backends.native.integration import Integration
+from multilevelcoda_pymc.backends.native.nesting import Nesting
+from multilevelcoda_pymc.backends.native.normals import (
+    conditional_effects,
+    conditional_normal,
+    log_determinant,
+    normal_log_density,
+)
+from multilevelcoda_pymc.backends.native.serial import SerialStatistics
+from multilevelcoda_pymc.backends.native.statistics import (
+    Statistics,
+    group_covariances,
+    sufficient_statistics,
+)
 from multilevelcoda_pymc.graphs import Numbers
-from multilevelcoda_pymc.model.design import Design
 from multilevelcoda_pymc.model.encoded import EncodedEquation
-
-_MOST_PADDING = 8  # slots of gaps, per row
-
-
-def is_integrated(design: Design, encoded: EncodedEquation) -> bool:
-    """Whether the likelihood is normal, with at most one grouping factor, and stands alone."""
-    groups = encoded.main.groups
-    if not encoded.is_quadratic or len(groups) > 1 or design.is_tied(encoded.equation):
-        return False
-    if not (groups and encoded.equation.residual_series):
-        return True
-    codes = groups[0].codes
-    slots = (gap_slots(codes, encoded.near).max() + 1) * groups[0].levels
-    return (codes[encoded.near.before] == codes).all() and slots <= _MOST_PADDING * len(codes)
+from multilevelcoda_pymc.model.model import Model
+from multilevelcoda_pymc.model.variables import family_parameters, reported_reader
+from multilevelcoda_pymc.priors.unknowns import Values
 
 
-def statistics_of(encoded: EncodedEquation) -> Statistics | SerialStatistics:
-    xy = np.vstack([encoded.main.fitted_columns(), encoded.normal_response()])
-    grouping = [(g.shared_columns, g.codes.astype(int), g.weights) for g in encoded.main.groups]
-    if encoded.equation.residual_series:
-        return SerialStatistics(xy, encoded.weights, encoded.near, *grouping)
-    return sufficient_statistics(xy, encoded.weights, *grouping)
+class Marginal:
+    """An equation's log-likelihood, given its unknowns and the effects that are sampled."""
+
+    def __init__(self, model: Model, encoded: EncodedEquation, plan: Integration) -> None:
+        self._model = model
+        self._encoded = encoded
+        self.plan = plan
+        columns = [encoded.main.fitted_columns(), *plan.sampled_columns()]
+        xy = np.vstack([*columns, encoded.normal_response()])
+        inner = [plan.inner] if plan.inner else []
+        grouping = [(own.shared_columns, own.codes.astype(int), own.weights) for own in inner]
+        self._statistics = (
+            SerialStatistics(xy, encoded.weights, encoded.near, *grouping)
+            if encoded.equation.residual_series
+            else sufficient_statistics(xy, encoded.weights, *grouping)
+        )
+        if plan.inner and plan.outer:
+            self._nesting = Nesting.of(xy, encoded.weights, plan.inner, plan.outer)
+
+    def __call__(self, coefficients: Numbers, values: Values) -> Numbers:
+        """`coefficients` are those of the predictor's `fitted_columns`."""
+        arguments = self._arguments(coefficients, values)
+        if isinstance(self._statistics, SerialStatistics):
+            assert self._encoded.equation.residual_series
+            read = reported_reader(self._model, values)
+            persistence = self._encoded.equation.residual_series.persistence(read)
+            return self._statistics.log_likelihood(persistence, *arguments)
+        total = marginal_log_likelihood(self._statistics, *arguments)
+        if not self.plan.outer:
+            return total
+        factor = self.plan.outer.term.factor(values)
+        centre, whiten = conditional_normal(factor, *self._quadratic(*arguments))
+        return total + (centre**2).sum() / 2 + log_determinant(whiten).sum()
+
+    def outer_effects(self, coefficients: Numbers, values: Values, normals: Numbers) -> Numbers:
+        """From their conditional posterior, as the image of these standard normals."""
+        assert self.plan.outer
+        factor = self.plan.outer.term.factor(values)
+        information, pull = self._quadratic(*self._arguments(coefficients, values))
+        return (
+            factor @ conditional_effects(factor, information, pull, normals.reshape(pull.shape))[0]
+        )
+
+    def _arguments(self, coefficients: Numbers, values: Values) -> list[Numbers]:
+        """The coefficients of all the columns; the roots of the noise and of any inner effects."""
+        effects = [
+            values[own.term.variable].reshape((len(coefficients), -1)) for own in self.plan.sampled
+        ]
+        return [
+            np.concatenate([coefficients, *effects], axis=1),
+            noise_factor(family_parameters(self._model, self._encoded, values)),
+            *([self.plan.inner.term.factor(values)] if self.plan.inner else []),
+        ]
+
+    def _quadratic(
+        self, coefficients: Numbers, noise: Numbers, factor: Numbers
+    ) -> tuple[Numbers, Numbers]:
+        return self._nesting.quadratic(_to_residuals(coefficients), noise @ noise.T, factor)
+
+
+def _to_residuals(coefficients: Numbers) -> Numbers:
+    """From [x, y]."""
+    return np.concatenate([-coefficients, np.eye(len(coefficients))], axis=1)
 
 
 def noise_factor(parameters: dict[str, Numbers]) -> Numbers:
@@ -46,7 +102,7 @@ def marginal_log_likelihood(
 ) -> Numbers:
     """`noise` and `factor` are roots of the covariances of residuals and of group effects."""
     outcomes = len(noise)
-    to_residuals = np.concatenate([-coefficients, np.eye(outcomes)], axis=1)
+    to_residuals = _to_residuals(coefficients)
     residual = noise @ noise.T
     total = normal_log_density(residual[..., None], to_residuals @ data.within, data.within_count)
     if factor is None:
@@ -62,11 +118,6 @@ def marginal_log_likelihood(
         total = total + normal_log_density(spread, errors, firm.counts) + outcomes * firm.log_volume
     if not groups:
         return total
-    half = (factor @ factor.T).reshape((-1, effects)) @ data.roots.reshape(effects, -1)
-    half = half.reshape((outcomes, effects, outcomes, effects, groups))
-    covariance = np.einsum("ikg,dielg->dkelg", data.roots, half)
-    covariance = covariance + residual[:, None, :, None, None] * np.eye(effects)[:, None, :, None]
     residuals = (to_residuals @ data.between).reshape((size, groups))
-    return total + normal_log_density(
-        covariance.reshape((size, size, groups)), residuals, data.counts
-    )
+    covariance = group_covariances(data.roots, residual, factor)
+    return total + normal_log_density(covariance, residuals, data.counts)

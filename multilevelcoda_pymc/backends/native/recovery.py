@@ -7,13 +7,14 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from multilevelcoda_pymc.arrays import Array, blocks, threaded
-from multilevelcoda_pymc.backends.native.normals import conditional_effects
+from multilevelcoda_pymc.arrays import Array, blocks, first_rows, threaded
+from multilevelcoda_pymc.backends.native.integration import Integration, integration
+from multilevelcoda_pymc.backends.native.normals import conditional_effects, times
 from multilevelcoda_pymc.backends.native.serial import GroupProducts
 from multilevelcoda_pymc.backends.native.stacked import StackedStatistics, is_stacked
 from multilevelcoda_pymc.backends.native.statistics import cross_products
 from multilevelcoda_pymc.model.draws import Draws
-from multilevelcoda_pymc.model.encoded import EncodedEquation
+from multilevelcoda_pymc.model.encoded import Block, EncodedEquation
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.model.variables import SAMPLE, effect_coords, posterior_dataset, restored
 
@@ -35,9 +36,11 @@ def with_group_effects(model: Model, posterior: xr.Dataset, seed: int) -> xr.Dat
     for number, equation in enumerate(model.design.equations):
         if any(term.variable not in posterior for term in equation.effects):
             encoded = model.encoded[number]
-            (block,) = encoded.main.groups
+            plan = integration(design, encoded)
+            assert plan and plan.inner
+            block = plan.inner
             draws = Draws(encoded.equation, posterior)
-            effects = _OnDemandEffects(encoded, draws, seed + number, model.design.lacks_adjustment)
+            effects = _OnDemandEffects(encoded, plan, draws, seed + number, design.lacks_adjustment)
             coords = {dim: np.array(x, dtype=object) for dim, x in effect_coords(block).items()}
             variable = xr.Variable((*SAMPLE, *coords), indexing.LazilyIndexedArray(effects))
             if variable.size <= MAX_STORED_EFFECTS:
@@ -52,9 +55,15 @@ class _OnDemandEffects(BackendArray):
     """(chain, draw, effect, level), the same numbers in whatever order they are read."""
 
     def __init__(
-        self, encoded: EncodedEquation, draws: Draws, seed: int, is_narrowed: bool
+        self,
+        encoded: EncodedEquation,
+        plan: Integration,
+        draws: Draws,
+        seed: int,
+        is_narrowed: bool,
     ) -> None:
-        (block,) = encoded.main.groups
+        block = plan.inner
+        assert block
         self._term = block.term
         self._seed = seed
         self.shape = (
@@ -70,7 +79,9 @@ class _OnDemandEffects(BackendArray):
         self._spreads = 1 / np.sqrt(counts) if is_narrowed else np.ones(block.levels)
         weights = encoded.weights / counts[block.codes]
         z = block.columns
-        xy = np.vstack([encoded.main.matrices.x, encoded.normal_response()])
+        xy = np.vstack(
+            [encoded.main.matrices.x, *plan.sampled_columns(), encoded.normal_response()]
+        )
         self._series: GroupProducts | None = None
         if term := encoded.equation.residual_series:
             self._series = GroupProducts.of(z, xy, weights, block.codes.astype(int), encoded.near)
@@ -80,7 +91,16 @@ class _OnDemandEffects(BackendArray):
             self._zxy = cross_products(z, xy, weights, block.codes, block.levels).swapaxes(0, 1)
         noise = draws.noise()
         self._precision = np.linalg.inv(noise @ noise.mT)
-        slopes = -self._precision @ draws.coefficients[0].transpose(1, 0, 2)
+        coefficients = [
+            draws.coefficients[0].transpose(1, 0, 2),
+            *(_as_fitted(own, draws).reshape(*noise.shape[:2], -1) for own in plan.sampled),
+        ]
+        slopes = -self._precision @ np.concatenate(coefficients, axis=2)
+        self._outer: Array | None = None
+        if outer := plan.outer:
+            self._outer = _as_fitted(outer, draws).reshape(*noise.shape[:2], -1, outer.levels)
+            self._owners = outer.codes[first_rows(block.codes)]
+            self._overlap = cross_products(z, outer.columns, weights, block.codes, block.levels)
         self._to_pulls = np.concatenate([slopes, self._precision], axis=2)
         self._factor = draws.fitted_factor(block.term)
         self._cached_stream = lru_cache(maxsize=8)(self._stream)
@@ -93,21 +113,23 @@ class _OnDemandEffects(BackendArray):
     def _read(self, key: tuple[int | slice | Array, ...]) -> Array:
         chosen = [np.arange(size)[index] for size, index in zip(self.shape, key, strict=True)]
         levels = np.atleast_1d(chosen[-1])
-        out = np.empty((*(np.size(index) for index in chosen[:-1]), len(levels)))
         leading = tuple(
             slice(k, k + 1 or None) if isinstance(k, int | np.integer) else k for k in key[:-1]
         )
+        shape = [len(index) for index in chosen if np.ndim(index)]
+        streams, places = np.divmod(levels, _LEVELS_PER_STREAM)
+        out = np.empty((*(np.size(index) for index in chosen[:-1]), len(levels)))
 
         def fill(stream: int) -> None:
-            places = np.flatnonzero(levels // _LEVELS_PER_STREAM == stream)
+            own = np.flatnonzero(streams == stream)
             values = self._cached_stream(stream)[leading]
-            if len(places) == values.shape[-1] and (np.diff(levels) == 1).all():
-                out[..., places[0] : places[-1] + 1] = values
+            if (np.diff(levels) == 1).all():
+                out[..., own[0] : own[-1] + 1] = values[..., places[own[0]] : places[own[-1]] + 1]
             else:
-                out[..., places] = values[..., levels[places] % _LEVELS_PER_STREAM]
+                out[..., own] = values[..., places[own]]
 
-        list(threaded(fill, np.unique(levels // _LEVELS_PER_STREAM).tolist()))
-        return out.reshape([len(index) for index in chosen if np.ndim(index)])
+        list(threaded(fill, np.unique(streams).tolist()))
+        return out.reshape(shape)
 
     def _stream(self, stream: int) -> Array:
         span = slice(stream * _LEVELS_PER_STREAM, (stream + 1) * _LEVELS_PER_STREAM)
@@ -132,8 +154,19 @@ class _OnDemandEffects(BackendArray):
             information = self._precision[draws, :, None, :, None, None] * zz[..., None, :, :]
             information = information.reshape(len(factor), size, size, -1)
             pull = pull.reshape(-1, size, levels)
+            if self._outer is not None:
+                outer = self._outer[draws][..., self._owners[span]]
+                taken = np.einsum("dlag,iag->dlig", outer, self._overlap[..., span])
+                pull -= times(self._precision[draws], taken).reshape(pull.shape)
             values[draws] = (
                 factor @ conditional_effects(factor, information, pull, values[draws], kinds)[0]
             )
         reported = values if self._term.is_as_reported else self._term.to_reported @ values
         return reported.reshape(*self.shape[:3], levels)
+
+
+def _as_fitted(block: Block, draws: Draws) -> Array:
+    """(draws, size, levels)."""
+    term = block.term
+    effects = draws.effects(term, np.arange(block.levels))
+    return effects if term.is_as_reported else term.to_fitted @ effects

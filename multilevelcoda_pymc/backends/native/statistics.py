@@ -7,6 +7,7 @@ import numpy as np
 
 from multilevelcoda_pymc.arrays import Array, first_rows, group_sums, triangular_factor
 from multilevelcoda_pymc.data.frames import combinations
+from multilevelcoda_pymc.graphs import Numbers
 
 _NEGLIGIBLE = 1e-12  # an eigenvalue of a group's zzᵀ, relative to its largest
 _FIRM = 1e-3  # the same for a singular value of R, from which it may be inverted
@@ -74,7 +75,12 @@ def sufficient_statistics(
     counts = np.zeros(0)
     roots = np.zeros((0, 1, 1))
     if grouping:
-        xy, between, counts, roots = _split(xy, weights, *grouping)
+        z, codes, level_weights = grouping
+        xy, between, patterns, roots = projected(xy, weights, z, codes)
+        between, counts, patterns = compressed(
+            between, patterns, level_weights * np.ones(len(between))
+        )
+        roots = roots[patterns]
     return Statistics(
         np.ascontiguousarray(triangular_factor(xy, weights).T),
         np.array([weights.sum() - counts.sum() * roots.shape[1]]),
@@ -84,10 +90,10 @@ def sufficient_statistics(
     )
 
 
-def _split(
-    xy: Array, weights: Array, z: Array, codes: Array, level_weights: Array | float
+def projected(
+    xy: Array, weights: Array, z: Array, codes: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """What the groups' z leave of [x, y], and what they take, pooled over groups with equal z."""
+    """What the groups' z leave of [x, y], and what they take; each one's pattern; and its R."""
     groups = int(codes.max()) + 1
     sizes = np.sqrt((z**2).mean(1))
     sizes[sizes == 0] = 1
@@ -106,8 +112,7 @@ def _split(
     within = xy.copy()
     for slope, row in zip(slopes, z, strict=True):
         within -= slope[:, codes] * row
-    between, counts, patterns = compressed(between, patterns, level_weights * np.ones(groups))
-    return within, between, counts, (directions * lengths * sizes)[patterns]
+    return within, between, patterns, directions * lengths * sizes
 
 
 def compressed(between: Array, patterns: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -122,3 +127,14 @@ def compressed(between: Array, patterns: Array, weights: Array) -> tuple[Array, 
         pieces.append((factor.reshape(width, *between.shape[1:]), counts, np.full(width, pattern)))
     rows, counts, kept = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
     return rows, counts, kept
+
+
+def group_covariances(roots: Array, residual: Numbers, factor: Numbers) -> Numbers:
+    """noise + RΣRᵀ, that of Qᵀ(residuals), for each of the `roots`."""
+    outcomes = len(residual)
+    effects, _, groups = roots.shape
+    half = (factor @ factor.T).reshape((-1, effects)) @ roots.reshape(effects, -1)
+    half = half.reshape((outcomes, effects, outcomes, effects, groups))
+    covariance = np.einsum("ikg,dielg->dkelg", roots, half)
+    covariance = covariance + residual[:, None, :, None, None] * np.eye(effects)[:, None, :, None]
+    return covariance.reshape((outcomes * effects, outcomes * effects, groups))

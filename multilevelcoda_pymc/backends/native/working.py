@@ -70,7 +70,7 @@ def working_models(density: Density, values: Values) -> Iterator[Working | PartW
     for encoded, likelihood in density.likelihoods:
         if isinstance(likelihood, RowLikelihood):
             yield from _of_rows(density, encoded, likelihood, state, values)
-        elif encoded.main.smooths:
+        elif sampled_blocks(likelihood, encoded.main):
             noise = noise_factor(family_parameters(model, encoded, values))
             weights = by_level(np.linalg.inv(noise @ noise.T)[..., None] * encoded.weights)
             weights = _in_series(encoded, weights, state)

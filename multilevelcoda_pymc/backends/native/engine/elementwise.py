@@ -71,6 +71,7 @@ def elementwise(ufunc: np.ufunc, *operands: Traced) -> Traced:
         tape, target, [(x, lambda g, rule=rule: rule(g, out, *operands)) for x, rule in rules]
     )
     out.exponent = first if ufunc is np.exp else None
+    out.factors = operands if ufunc is np.multiply else ()
     return out
 
 

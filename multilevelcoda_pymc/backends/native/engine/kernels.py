@@ -27,6 +27,7 @@ _ROUNDER_BITS = 0x4338 << 48
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 _LOG_SERIES = tuple(2 / k for k in range(21, 1, -2))
+TILE = 32  # draws, whose lines stay in the first-level cache
 GAMMA_SHIFT = 8
 _HALF_LOG_2PI = math.log(2 * math.pi) / 2
 _BERNOULLI = {14: 7 / 6, 12: -691 / 2730, 10: 5 / 66, 8: -1 / 30, 6: 1 / 42, 4: -1 / 30, 2: 1 / 6}
@@ -258,4 +259,41 @@ def gamma_series(_: int, operands: int, lengths: int, strides: int, __: int) -> 
         ratios[k] = ratio
         sums[k] = series * inverse + (_HALF_LOG_2PI - GAMMA_SHIFT - x)
         slopes[k] = -(0.5 + bend * inverse) * inverse - slope / ratio
+    return 0
+
+
+def gather_tails(values: int, figures: int, tails: int, sizes: int, _: int) -> int:
+    """For each column of `values`, keep those beyond its two `figures`, as far as there is room.
+
+    Three more figures receive their count, and the sum and sum of squares of all values less the
+    first figure.
+    """
+    draws = _words(sizes)[0]
+    columns = _words(sizes)[1]
+    room = _words(sizes)[2]
+    lows = _doubles(figures)
+    highs = _doubles(figures + 8 * columns)
+    counts = _doubles(figures + 16 * columns)
+    sums = _doubles(figures + 24 * columns)
+    squares = _doubles(figures + 32 * columns)
+    for start in range(0, draws, TILE):
+        stop = min(start + TILE, draws)
+        for draw in range(start, stop):
+            line = _doubles(values + 8 * columns * draw)
+            for k in range(columns):
+                distance = line[k] - lows[k]
+                sums[k] += distance
+                squares[k] += distance * distance
+        for k in range(columns):
+            column = _doubles(values + 8 * k)
+            kept = _doubles(tails + 8 * room * k)
+            count = min(np.int64(counts[k]), room - TILE)
+            low = lows[k]
+            high = highs[k]
+            for draw in range(start, stop):  # With no branch, which would be mispredicted.
+                value = column[columns * draw]
+                kept[count] = value
+                count += (value < low) | (value > high)
+            kept[count if count < room else 0] = low
+            counts[k] = count
     return 0

@@ -45,7 +45,8 @@ def contracted(a: Traced, b: Traced, shape: Shape) -> Traced:
 def _sum(x: Traced, axis: int | Shape | None = None) -> Traced:
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     kept = tuple(1 if k in axes else length for k, length in enumerate(x.shape))
-    total = contracted(x, x.lifted(1.0), kept)
+    a, b = x.factors or (x, x.lifted(1.0))  # The product itself is then rarely needed.
+    total = contracted(a, b, kept)
     return total.reshape(tuple(length for k, length in enumerate(x.shape) if k not in axes))
 
 

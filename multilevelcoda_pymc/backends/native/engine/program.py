@@ -13,7 +13,7 @@ from multilevelcoda_pymc.backends.native.engine.loops import kernel_loop, relyin
 from multilevelcoda_pymc.backends.native.engine.tape import Buffer, Run, Step, Tape, cells
 from multilevelcoda_pymc.backends.native.engine.traced import Operand, Traced, source
 
-_Callback = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
+Callback = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
 
 
 class Program:
@@ -38,7 +38,7 @@ class Program:
             for run, calls in zip(self._runs, self._calls, strict=True)
         ]
         self.table = np.array([words, result.size, len(heads), *np.ravel(heads)], np.int64)
-        self._replay = _Callback(kernel_loop(kernels.replay).address)
+        self._replay = Callback(kernel_loop(kernels.replay).address)
 
     @classmethod
     def with_gradient(cls, function: Callable[[Traced], Operand], size: int) -> "Program":

@@ -44,6 +44,7 @@ class Traced(NDArrayOperatorsMixin):
         self.is_active: bool = bool(self.parents)
         self.uniform: float | None = None  # its value, if that is one known number throughout
         self.exponent: Traced | None = None  # what it is the exponential of
+        self.factors: tuple[Traced, ...] = ()  # what it is the product of
 
     def lifted(self, value: Operand) -> "Traced":
         """Any operand, on this one's tape."""
