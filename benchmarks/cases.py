@@ -170,13 +170,13 @@ class Case:
     family: str | list[str] = "gaussian"
     data: Callable = family_data
     peer: str = "bambi"  # or, where Bambi cannot fit it, plain pymc, or our own pymc backend
-    target: float = 5  # times the peer's speed or, when cold, its share of the time
-    cold: bool = False
+    target: float = 5  # times the peer's speed
+    gain: float = 0.9  # times the release's
     link: str | None = None
     center: str = "arithmetic"
-    without: str | None = None  # the case whose time it may take three times, as its only peer
+    without: str | None = None  # the case whose time it may take three times
     horseshoe: bool = False
-    peer_patience: float | None = None  # Stop the peer after this multiple of our time.
+    is_large: bool = False  # Its peer then has only a first fit, which may be stopped.
 
 
 OUTCOME = "ilr ~ Stress + Female + (1|ID)"
@@ -202,7 +202,6 @@ SPECIES_FAMILIES = [
 ]
 CASES = {
     "paper": Case(f"Stress ~ {MAIN}", data=paper_data, target=25),
-    "paper-cold": Case(f"Stress ~ {MAIN}", data=paper_data, target=1 / 3, cold=True),
     "paper-x10": Case(f"Stress ~ {MAIN}", data=lambda: paper_data(10), target=100),
     "slopes": Case(
         "Stress ~ bilr + wilr + Age + Female + (1 + wilr|ID)",
@@ -212,7 +211,6 @@ CASES = {
     ),
     "outcome": Case(OUTCOME, data=paper_data, peer="pymc", target=25),
     "bernoulli": Case(f"High ~ {MAIN}", "bernoulli", paper_data, target=6),
-    "bernoulli-cold": Case(f"High ~ {MAIN}", "bernoulli", paper_data, target=1 / 3, cold=True),
     **{name: Case(f"y_{name} ~ {MAIN}", name) for name in PLAIN_FAMILIES},
     "gamma": Case(f"y_gamma ~ {MAIN}", "gamma", link="log"),
     "binomial": Case(f"p(y_binomial, trials) ~ {MAIN}", "binomial"),
@@ -221,11 +219,19 @@ CASES = {
     "crossed": Case(f"y_crossed ~ {MAIN} + (1|Time)", target=25),
     "smooth": Case(f"y_smooth ~ {MAIN} + s(x)", "bernoulli", peer="pymc"),
     "monotonic": Case(f"y_poisson ~ {MAIN} + mo(Stress)", "poisson", peer="own"),
-    "ar": Case(f"Stress ~ {MAIN} + ar(Time)", data=paper_data, without="paper"),
-    "latent": Case(f"Stress ~ {MAIN}", data=paper_data, center="latent", without="paper"),
-    "ar-x10": Case(f"Stress ~ {MAIN} + ar(Time)", data=lambda: paper_data(10), without="paper-x10"),
+    "ar": Case(f"Stress ~ {MAIN} + ar(Time)", data=paper_data, without="paper", peer="own"),
+    "latent": Case(
+        f"Stress ~ {MAIN}", data=paper_data, center="latent", without="paper", peer="own"
+    ),
+    "ar-x10": Case(
+        f"Stress ~ {MAIN} + ar(Time)", data=lambda: paper_data(10), without="paper-x10", peer="own"
+    ),
     "latent-x10": Case(
-        f"Stress ~ {MAIN}", data=lambda: paper_data(10), center="latent", without="paper-x10"
+        f"Stress ~ {MAIN}",
+        data=lambda: paper_data(10),
+        center="latent",
+        without="paper-x10",
+        peer="own",
     ),
     "ar-poisson": Case(f"y_negativebinomial ~ {MAIN} + ar(Time)", "poisson", peer="own"),
     "latent-poisson": Case(f"y_poisson ~ {MAIN}", "poisson", center="latent", peer="own"),
@@ -258,20 +264,33 @@ CASES = {
     "horseshoe": Case("y ~ ilr", data=microbe_data, peer="pymc", horseshoe=True),
     "dirichlet": Case(OUTCOME, "dirichlet", peer="pymc"),
     "sgb": Case(OUTCOME, "sgb", peer="pymc"),
-    "nested": Case("ilr ~ arm * time + (1|school/child)", data=school_data, peer="pymc"),
-    "nested-x10": Case(
-        "ilr ~ arm * time + (1|school/child)", data=lambda: school_data(240, 8550), peer="pymc"
+    "nested": Case(
+        "ilr ~ arm * time + (1|school/child)", data=school_data, peer="pymc", target=25, gain=10
     ),
-    "crossed-outcome": Case("ilr ~ Stress + (1|ID) + (1|Time)", data=paper_data, peer="pymc"),
-    "parts": Case("ilr ~ water + (1|plot)", data=wide_data, peer="own"),
-    "logistic-large": Case(f"ill ~ {BIOBANK}", "bernoulli", events_data),
-    "cox-large": Case(f"censored(years, event=ill) ~ {BIOBANK}", "cox", events_data, "pymc"),
-    "groups": Case("often ~ ilr + age + (1|group)", "bernoulli", events_data),
+    "nested-x10": Case(
+        "ilr ~ arm * time + (1|school/child)",
+        data=lambda: school_data(240, 8550),
+        peer="pymc",
+        gain=10,
+        is_large=True,
+    ),
+    "crossed-outcome": Case(
+        "ilr ~ Stress + (1|ID) + (1|Time)", data=paper_data, peer="pymc", gain=10, is_large=True
+    ),
+    "parts": Case("ilr ~ water + (1|plot)", data=wide_data, peer="own", gain=10, is_large=True),
+    "logistic-large": Case(f"ill ~ {BIOBANK}", "bernoulli", events_data, gain=3, is_large=True),
+    "cox-large": Case(
+        f"censored(years, event=ill) ~ {BIOBANK}", "cox", events_data, "pymc", gain=4, is_large=True
+    ),
+    "groups": Case(
+        "often ~ ilr + age + (1|group)", "bernoulli", events_data, gain=3, is_large=True
+    ),
     "biobank": Case(
         "visits ~ ilr + s(age) + s(bmi)",
         "zero_inflated_negativebinomial",
         biobank_data,
         "pymc",
-        peer_patience=2.0,
+        gain=3,
+        is_large=True,
     ),
 }

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from itertools import chain, islice
+from operator import length_hint
 from typing import Any
 
 import loky
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from multilevelcoda_pymc.errors import check_count
+from multilevelcoda_pymc.progress import counted
 
 type Array = NDArray[Any]
 type Seed = int | np.random.Generator | None
@@ -23,10 +25,10 @@ type Seed = int | np.random.Generator | None
 BLOCK_VALUES = 2**21  # 16 MB of doubles
 
 
-def blocks(count: int, values_each: int, budget: int = BLOCK_VALUES) -> Iterator[slice]:
+def blocks(count: int, values_each: int, budget: int = BLOCK_VALUES) -> list[slice]:
     """Slices of `range(count)` that each cover about `budget` values."""
     size = max(1, budget // max(1, values_each))
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def available_cores() -> int:
@@ -73,6 +75,10 @@ def single_threaded_blas() -> AbstractContextManager[object]:
 
 def threaded[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Map over items on all cores, in order, holding only a few results at a time."""
+    return counted(_mapped(work, items), length_hint(items))
+
+
+def _mapped[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     pieces = iter(items)
     first = list(islice(pieces, 2))
     if len(first) < 2:

@@ -16,6 +16,7 @@ import typer
 from typer import Option
 
 import multilevelcoda_pymc as mc
+from multilevelcoda_pymc.progress import progress, shown_if_slow
 
 app = typer.Typer(
     add_completion=False,
@@ -196,6 +197,9 @@ def analyze(
             notes = [_without_rows(str(w.message)) for w in caught if w.category is mc.DataWarning]
             pair = move and _pair(move, comps[0].parts)
             with ExitStack() as outputs:  # No output changes unless all can be made.
+                outputs.enter_context(
+                    shown_if_slow("Writing the results") if sys.stderr.isatty() else progress(False)
+                )
                 page, *extras = (
                     x and outputs.enter_context(replacing(x)) for x in (out, export, figure)
                 )

@@ -43,7 +43,11 @@ def special_functions(x: Numbers) -> ModuleType:
 
 def softplus(x: Numbers) -> Numbers:
     """log(1 + exp(x))."""
-    return pt.softplus(x) if namespace(x) is pt else np.logaddexp(0, x)
+    if not isinstance(x, np.ndarray) or not x.ndim:
+        return pt.softplus(x) if namespace(x) is pt else np.logaddexp(0, x)
+    rest = np.copysign(x, -1.0)  # Unlike logaddexp, these steps vectorise.
+    np.log1p(np.exp(rest, out=rest), out=rest)
+    return np.add(rest, np.maximum(x, 0), out=rest)
 
 
 def stabilised(output: Tensor) -> Tensor:

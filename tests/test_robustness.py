@@ -3,8 +3,11 @@
 import gc
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +21,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import multilevelcoda_pymc as mc
+from multilevelcoda_pymc import progress
+from multilevelcoda_pymc.comparison import cross_validation
 from tests.support import PARTS, assert_recovers, assert_same, draws_of, fit, short_fit
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and /proc")
@@ -327,3 +332,30 @@ def test_rows_that_cloglog_predicts_surely_change_nothing(family):
     data = pd.DataFrame({"x": sign * x, "y": y.astype(int)})
     far = pd.concat([data, pd.DataFrame({"x": [999.0, -999.0], "y": [1, 0]})], ignore_index=True)
     assert_same(*(fit("y ~ x", own, family, "cloglog").summary().loc[["x"]] for own in (far, data)))
+
+
+def test_a_slow_analysis_shows_progress_and_stops_when_interrupted(
+    example_fit, monkeypatch, capsys
+):
+    monkeypatch.setattr(progress, "_PATIENCE", 0.01)
+    monkeypatch.setattr(progress, "_TICK", 0.01)
+    capsys.readouterr()
+    threads = set(threading.enumerate())
+    calls = []
+
+    def interrupted(values, efficiency):
+        calls.append(time.sleep(0.05))
+        if len(calls) == 8:
+            signal.raise_signal(signal.SIGINT)
+        return np.zeros((3, len(values)))
+
+    monkeypatch.setattr(cross_validation, "leave_out", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        mc.loo(example_fit, "ID")
+    assert "Leaving each out… 00:0" in capsys.readouterr().err
+    assert len(calls) < 100
+    gc.collect()
+    assert all(own.daemon for own in set(threading.enumerate()) - threads)
+    with progress.progress(False):
+        mc.marginal_means(example_fit)
+    assert not capsys.readouterr().err

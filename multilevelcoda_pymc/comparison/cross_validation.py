@@ -36,13 +36,14 @@ from multilevelcoda_pymc.fitting.sampling import sample_posterior
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.prediction.cluster_likelihood import cluster_log_likelihood
 from multilevelcoda_pymc.prediction.pointwise import pointwise
-from multilevelcoda_pymc.progress import progress
+from multilevelcoda_pymc.progress import progress, shown_if_slow
 from multilevelcoda_pymc.workers import Executor, distributed
 
 _CACHE_SIZED = 2**17
 _NEGLIGIBLE = 12.0  # A unit's log score this far below the best one's adds nothing to a mixture.
 
 
+@shown_if_slow("Leaving each out")
 def loo(m: Fit, by: str | Sequence[str] | None = None) -> ELPDDataLOO:
     """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
 

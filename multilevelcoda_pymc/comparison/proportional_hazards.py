@@ -22,6 +22,7 @@ from multilevelcoda_pymc.prediction.context import evaluator_for
 from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.hazards import has_hazard_ratios, log_hazard_scale
 from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.terms.tilts import Stratum, strata_of
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ class ProportionalHazards(Estimates):
         return f"{self.quantity} (estimates and 95% intervals)"
 
 
+@shown_if_slow("Checking the hazards")
 def proportional_hazards(m: Fit, level: float = 0.05) -> ProportionalHazards:
     """Check whether each coefficient of a `cox` or `weibull` fit stays the same over time.
 

@@ -18,6 +18,7 @@ from multilevelcoda_pymc.prediction.checks import thinned
 from multilevelcoda_pymc.prediction.estimates import Estimates, check_size, crossed
 from multilevelcoda_pymc.prediction.rows import RowEvaluator
 from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.simplex.operations import close_logs
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ class GoodnessOfFit(Estimates):
         )
 
 
+@shown_if_slow("Checking each part")
 def goodness_of_fit(m: Fit) -> GoodnessOfFit:
     """Kolmogorov–Smirnov and Cramér–von Mises checks of an SGB fit, part by part.
 
@@ -157,6 +159,7 @@ def goodness_of_fit(m: Fit) -> GoodnessOfFit:
     )
 
 
+@shown_if_slow("Filling in parts")
 def impute_parts(m: Fit, kind: str = "expected", random_seed: Seed = None) -> Estimates:
     """The whole composition of each fitted row that has gaps, closed to the total.
 
@@ -200,6 +203,7 @@ def impute_parts(m: Fit, kind: str = "expected", random_seed: Seed = None) -> Es
     return _by_row(m, rows, values, "Amount")
 
 
+@shown_if_slow("Evaluating the rows")
 def sgb_rows(m: Fit, kind: str = "scale") -> Estimates:
     """An SGB fit's quantities for each fitted row and part.
 

@@ -15,6 +15,7 @@ from multilevelcoda_pymc.data.outliers import find_outliers
 from multilevelcoda_pymc.data.parts import shortened
 from multilevelcoda_pymc.data.totals import rows_off_total
 from multilevelcoda_pymc.errors import Error, check_choice, listing
+from multilevelcoda_pymc.progress import shown_if_slow
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -217,6 +218,7 @@ class Composition:
         """
         return describe.description(self.data, self.recipe(composition), by)
 
+    @shown_if_slow("Finding outliers")
     def outliers(self, quantile: float = 0.975, composition: str | None = None) -> pd.DataFrame:
         """Robust Mahalanobis distances of clusters and rows, flagged beyond a quantile.
 

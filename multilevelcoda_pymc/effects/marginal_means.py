@@ -43,6 +43,7 @@ from multilevelcoda_pymc.prediction.risks import (
     standardised_over,
 )
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
+from multilevelcoda_pymc.progress import shown_if_slow
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -165,6 +166,7 @@ class MarginalMeans(Estimates):
         return super()._compared(is_ratio)
 
 
+@shown_if_slow("Averaging over the rows")
 def marginal_means(
     m: Fit | Surface,
     by: str | Sequence[str] | At = None,

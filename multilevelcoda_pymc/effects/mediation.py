@@ -10,6 +10,7 @@ from multilevelcoda_pymc.effects.mediation_study import MediationStudy
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.prediction.estimates import Estimates, pooled, same_keys
 from multilevelcoda_pymc.prediction.surface import checked_fit
+from multilevelcoda_pymc.progress import shown_if_slow
 
 _EFFECTS = ("total", "direct", "indirect")
 
@@ -20,6 +21,7 @@ class Mediation(Estimates):
 
     _parts: Callable[[], Estimates] | None = None
 
+    @shown_if_slow("Following each part")
     def by_part(self) -> Estimates:
         """The indirect effect through each part: its centred log's change, times its slope.
 
@@ -40,6 +42,7 @@ class Mediation(Estimates):
         return self._parts()
 
 
+@shown_if_slow("Following the mediators")
 def mediation(
     m: Fit,
     exposure: str | Mapping[str, float],

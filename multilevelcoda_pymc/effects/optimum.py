@@ -19,6 +19,7 @@ from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.grids import At
 from multilevelcoda_pymc.prediction.predict import expected_name
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.simplex.operations import checked_finite
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ class Optimum(Estimates):
         )
 
 
+@shown_if_slow("Searching")
 def optimal_composition(
     m: Fit | Surface | Sequence[Fit],
     goal: str | Sequence[str] = "min",

@@ -20,6 +20,7 @@ from multilevelcoda_pymc.labels import GivenLabels
 from multilevelcoda_pymc.prediction.estimates import Estimates, crossed
 from multilevelcoda_pymc.prediction.grids import At, used_compositions
 from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.simplex.operations import close
 
 if TYPE_CHECKING:
@@ -117,6 +118,7 @@ class Pivots(Estimates):
         return self.readable()._repr_html_()
 
 
+@shown_if_slow("Computing pivots")
 @for_each_outcome
 def pivot_coord(
     m: Fit | Surface,

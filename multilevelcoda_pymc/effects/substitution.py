@@ -26,6 +26,7 @@ from multilevelcoda_pymc.prediction.grids import At
 from multilevelcoda_pymc.prediction.interval_text import notes_for, substitution_table
 from multilevelcoda_pymc.prediction.risks import checked_times
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.simplex.operations import checked_finite
 
 if TYPE_CHECKING:
@@ -187,6 +188,7 @@ class Substitution(Estimates):
         return attached("Substitution.plot")(chosen, kind, ci_prob, labels, ax)
 
 
+@shown_if_slow("Substituting")
 @for_each_outcome
 def substitution(
     m: Fit | Surface,
@@ -282,6 +284,7 @@ def substitution(
     return Substitution(**found, parts=shown, total=whole.total, pooled=pooled)
 
 
+@shown_if_slow("Reallocating")
 @for_each_outcome
 def reallocate(
     m: Fit | Surface,

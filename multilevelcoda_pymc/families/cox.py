@@ -104,7 +104,9 @@ def _cumulative(times: Array, response: Response) -> Callable[[Given], Array]:
         if kinds.max() >= len(kinds) / 2:
             return np.einsum("kdn,kjn->jdn", _weights(p), integrals)
         distinct = SimpleNamespace(**vars(p) | {"tilt": p.tilt[..., first_rows(kinds)]})
-        return np.ascontiguousarray((_weights(distinct).T[kinds] @ integrals.transpose(2, 0, 1)).T)
+        weights = _weights(distinct).transpose(1, 2, 0).reshape(p.tilt.shape[1], -1)
+        own = by_time[:, None] * (kinds == np.arange(kinds.max() + 1)[:, None, None])
+        return weights @ own.reshape(len(own), -1, len(kinds))
 
     return cumulative
 

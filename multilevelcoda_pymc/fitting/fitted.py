@@ -50,6 +50,7 @@ from multilevelcoda_pymc.model.equation import Equation
 from multilevelcoda_pymc.model.generative import generative_model
 from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.priors.choice import PriorTable
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.terms.horseshoe import PART_BETA
 
 if TYPE_CHECKING:
@@ -428,6 +429,7 @@ class Fit:
         """
         return attached("Fit.predict")(self, newdata, kind, group_effects, random_seed, time=time)
 
+    @shown_if_slow("Saving")
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file. It holds the participant-level rows that the model used.
 
@@ -517,6 +519,7 @@ class Fit:
         return text
 
 
+@shown_if_slow("Loading")
 def load(path: str | PathLike[str]) -> Fit:
     """Open a fit written by `Fit.save`. Nothing in the file is executed.
 

@@ -19,6 +19,7 @@ from multilevelcoda_pymc.prediction.estimates import Estimates
 from multilevelcoda_pymc.prediction.measures import Measure, measure_of
 from multilevelcoda_pymc.prediction.rows import RowEvaluator
 from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.simplex.operations import close
 from multilevelcoda_pymc.terms.series import LatentSeries
 
@@ -32,6 +33,7 @@ _LOG_LINK_VARIANCE: dict[str, Callable[[Array], Array]] = {
 }
 
 
+@shown_if_slow("Computing R²")
 def r2(m: Fit, method: str | None = None) -> Estimates:
     """Marginal R² (fixed terms) and conditional R² (with group effects), as in Nakagawa.
 

@@ -33,6 +33,7 @@ from multilevelcoda_pymc.io.cells import key, sheet_rows, table_in, text_rows
 from multilevelcoda_pymc.io.labelled_files import LABELLED, as_factor, read_labelled, refuse_codes
 from multilevelcoda_pymc.io.margins import refuse_totals, without_units
 from multilevelcoda_pymc.io.values import Cells, decimal_mark, with_dates
+from multilevelcoda_pymc.progress import shown_if_slow
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
@@ -49,6 +50,7 @@ class Spelling:
     levels: Mapping[str, Sequence[object]] = field(default_factory=dict)
 
 
+@shown_if_slow("Reading")
 def read(
     path: str | PathLike[str],
     parts: Names = None,

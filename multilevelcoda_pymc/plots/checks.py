@@ -21,12 +21,14 @@ from multilevelcoda_pymc.plots.style import (
 from multilevelcoda_pymc.plots.survival import plot_survival
 from multilevelcoda_pymc.prediction.checks import replications
 from multilevelcoda_pymc.prediction.surface import checked_fit
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.simplex.operations import close
 
 _MOST_NAMED = 4
 _WIDE_RANGE = 20
 
 
+@shown_if_slow("Simulating outcomes")
 def plot_ppc(
     m: Fit,
     draws: int = 10,

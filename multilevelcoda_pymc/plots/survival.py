@@ -18,12 +18,14 @@ from multilevelcoda_pymc.labels import GivenLabels
 from multilevelcoda_pymc.plots.canvas import Canvas, Handles
 from multilevelcoda_pymc.plots.style import Names, colour, dashes
 from multilevelcoda_pymc.prediction.surface import checked_fit
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.terms.tilts import strata_of
 
 _MOST_GROUPS = 6
 _THIRDS = ("Lowest third", "Middle third", "Highest third")
 
 
+@shown_if_slow("Simulating outcomes")
 def plot_survival(
     m: Fit,
     by: str | None = None,

@@ -13,8 +13,10 @@ from multilevelcoda_pymc.prediction.estimates import check_size, labelled_draws
 from multilevelcoda_pymc.prediction.pointwise import pointwise
 from multilevelcoda_pymc.prediction.predict import predict
 from multilevelcoda_pymc.prediction.surface import checked_fit, surface_of
+from multilevelcoda_pymc.progress import shown_if_slow
 
 
+@shown_if_slow("Drawing from the priors")
 def prior_predictive(m: Fit, draws: int = 500, random_seed: Seed = None) -> xr.DataTree:
     """Add the `prior` and `prior_predictive` groups to `m.idata`, and return it.
 
@@ -48,6 +50,7 @@ def prior_predictive(m: Fit, draws: int = 500, random_seed: Seed = None) -> xr.D
     return m.idata
 
 
+@shown_if_slow("Simulating outcomes")
 def posterior_predictive(m: Fit, draws: int | None = None, random_seed: Seed = None) -> xr.DataTree:
     """Add the `posterior_predictive` group to `m.idata`, and return it.
 
@@ -95,6 +98,7 @@ def replications(m: Fit, draws: int | None, random_seed: Seed) -> xr.Dataset:
     return outcomes.assign_coords(chain=posterior["chain"], draw=posterior["draw"])
 
 
+@shown_if_slow("Scoring the rows")
 def log_likelihood(m: Fit) -> xr.DataTree:
     """Add the pointwise `log_likelihood` group to `m.idata`, and return it.
 

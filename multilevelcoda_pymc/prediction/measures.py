@@ -156,5 +156,6 @@ def integrated(
         shifted = list(etas)
         for k, own in zip(varying, shifts(point), strict=True):
             shifted[k] = etas[k] + own
-        total = total + weight * measure.compute(shifted)
+        share = weight * measure.compute(shifted)
+        total = np.add(total, share, out=share)
     return total

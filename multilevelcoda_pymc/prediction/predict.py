@@ -37,6 +37,7 @@ from multilevelcoda_pymc.prediction.risks import (
     risk_name,
 )
 from multilevelcoda_pymc.prediction.surface import Surface, surface_of
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.terms.first_rows import FirstRows
 
 if TYPE_CHECKING:
@@ -127,10 +128,11 @@ class Prediction:
         """The rows' intervals, in order of their means."""
         return attached("Prediction.plot")(self, ci_prob, labels, ax)
 
+    @shown_if_slow("Predicting")
     def _for_each_block(self, work: Callable[[Array], None]) -> None:
         """A thread takes neighbouring blocks, which share the effects that are drawn on demand."""
         every = list(self.blocks())
-        runs = batched(every, int(np.clip(len(every) // _FEWEST_RUNS, 1, _LONGEST_RUN)))
+        runs = list(batched(every, int(np.clip(len(every) // _FEWEST_RUNS, 1, _LONGEST_RUN))))
         list(threaded(lambda run: list(map(work, run)), runs))
 
     def _keys(self) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Evaluating a model on many rows, a block at a time."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,7 +71,7 @@ class RowEvaluator:
         self.matrices = [matrices(predictor, frame) for predictor in equation.predictors]
         self._effects = GroupEffects(frame if with_groups else frame[[]], seed)
 
-    def blocks(self) -> Iterator[Array]:
+    def blocks(self) -> list[Array]:
         """Row positions, with each group's rows together so that its effects are read once."""
         groups = (group for predictor in self.surface.predictors for group in predictor.groups)
         member = next(filter(None, [self._effects.membership(group) for group in groups]), None)
@@ -84,7 +84,7 @@ class RowEvaluator:
             len(p.outcomes) * max((len(z) for z in m.z), default=1)
             for p, m in zip(self.surface.predictors, self.matrices, strict=True)
         )
-        return (order[span] for span in blocks(self.size, self.surface.count * width, 2**19))
+        return [order[span] for span in blocks(self.size, self.surface.count * width, 2**19)]
 
     def effects(self, index: int, rows: Array) -> list[Array | None]:
         """Each row's effects in each grouping of one predictor."""

@@ -20,6 +20,7 @@ from multilevelcoda_pymc.io.flat import STUBS, flat_table, printed
 from multilevelcoda_pymc.io.rounding import NOTES, rounded
 from multilevelcoda_pymc.labels import GivenLabels, Labels
 from multilevelcoda_pymc.prediction.surface import Surface, checked_fit, surface_of
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.reporting import means, results, sections, survival
 from multilevelcoda_pymc.reporting.items import Exhibit, Finding, Item, Wording
 from multilevelcoda_pymc.reporting.methods import methods
@@ -31,6 +32,7 @@ _PIXELS = 115  # on the screen, for each inch of a figure
 type _Sections = dict[str, Iterable[Item]]
 
 
+@shown_if_slow("Writing the report")
 def report(
     m: Fit,
     path: str | PathLike[str],

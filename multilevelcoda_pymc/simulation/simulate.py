@@ -19,6 +19,7 @@ from multilevelcoda_pymc.errors import Error, check_count, check_probability, ne
 from multilevelcoda_pymc.fitting.fitted import Fit
 from multilevelcoda_pymc.model.binding import Formula, formula_text, written_equations
 from multilevelcoda_pymc.model.specification import Families, Links, chosen_kinds
+from multilevelcoda_pymc.progress import shown_if_slow
 from multilevelcoda_pymc.simplex.operations import checked_finite
 from multilevelcoda_pymc.simulation.compositions import Population, population
 from multilevelcoda_pymc.simulation.generation import SEEN, coordinates, generated, with_levels
@@ -54,6 +55,7 @@ class Simulation:
         return f"{self.data}\n\nTruth\n{self.truth.to_string()}"
 
 
+@shown_if_slow("Simulating")
 def simulate(
     formula: Formula | None = None,
     truth: Truth | None = None,
