@@ -1,4 +1,4 @@
-"""Time every case beside its peer and the release, each fit in a new process, and print Markdown tables."""
+"""Time every case beside its peer and the release, each fit in a new process, as Markdown."""
 
 import argparse
 import compileall

@@ -166,7 +166,9 @@ def fitted(name, frame, seed, cores=None):
 def scalars(dataset):
     """Every parameter, and the first cluster's effects: (draws, quantities)."""
     first = dataset.isel({dim: 0 for dim in dataset.dims if dim.endswith("_level")})
-    return np.hstack([x.to_numpy().reshape(dataset.sizes["draw"], -1) for x in first.values()])
+    return np.hstack(
+        [first[x].to_numpy().reshape(dataset.sizes["draw"], -1) for x in sorted(first)]
+    )
 
 
 def ranks(name, frame, truth, seed, cores):

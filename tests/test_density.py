@@ -383,6 +383,13 @@ def test_effects_of_several_groupings_follow_their_joint_conditional_posterior(f
     assert_allclose(np.cov(np.transpose(white)), np.eye(len(root)), atol=0.15)
 
 
+def test_crossed_groups_with_hardly_any_noise_are_sampled_row_by_row():
+    data = DATA.assign(y=np.sin(DATA["g"]) + DATA["h"] + 1e-6 * DATA["y"])
+    m = short_fit("y ~ x + (1|g) + (1|h)", data)
+    assert Density(m.model).size > 36
+    assert_allclose(m.predict().summary()["mean"], data["y"], atol=1e-5)
+
+
 def test_effects_kept_on_disk_are_those_kept_in_memory(monkeypatch, tmp_path):
     arguments = "count ~ x + (1 + x|g) + (1|h)", DATA, "poisson"
     plain = short_fit(*arguments)

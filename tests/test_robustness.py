@@ -1,6 +1,7 @@
 """Full disks, damaged caches, users' settings, threads and large inputs lose nothing."""
 
 import gc
+import multiprocessing
 import os
 import shutil
 import signal
@@ -9,7 +10,7 @@ import sys
 import threading
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import arviz as az
@@ -359,3 +360,11 @@ def test_a_slow_analysis_shows_progress_and_stops_when_interrupted(
     with progress.progress(False):
         mc.marginal_means(example_fit)
     assert not capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore::multilevelcoda_pymc.ConvergenceWarning")
+def test_refits_can_be_sent_to_the_standard_librarys_processes(days):
+    m = mc.fit("SB ~ Age", days, "gamma", draws=200, chains=2, random_seed=1, progressbar=False)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        sent = mc.kfold(m, 2, progressbar=False, executor=pool)
+    assert sent.elpd == mc.kfold(m, 2, progressbar=False, executor=1).elpd

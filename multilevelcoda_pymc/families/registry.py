@@ -15,7 +15,7 @@ from multilevelcoda_pymc.families.continuous import CONTINUOUS
 from multilevelcoda_pymc.families.counted import COUNTED, LOW_RANK_COUNTS
 from multilevelcoda_pymc.families.counts import COUNTS
 from multilevelcoda_pymc.families.cox import COX
-from multilevelcoda_pymc.families.family import Family
+from multilevelcoda_pymc.families.family import Family, Parameter
 from multilevelcoda_pymc.families.hurdle_dirichlet import HURDLE_DIRICHLET
 from multilevelcoda_pymc.families.hurdles import HURDLES
 from multilevelcoda_pymc.families.links import LINKS
@@ -103,7 +103,21 @@ def _for_another_process(family: Family) -> tuple[Callable[..., Family], tuple[o
     return Family, tuple(getattr(family, field.name) for field in fields(family))
 
 
+def _parameter_of(family: Family, position: int) -> Parameter:
+    return family.parameters[position]
+
+
+def _parameter_for_another_process(
+    parameter: Parameter,
+) -> tuple[Callable[..., Parameter], tuple[object, ...]]:
+    for family in _BUILT_IN.values():
+        if parameter in family.parameters:
+            return _parameter_of, (family, family.parameters.index(parameter))
+    return Parameter, tuple(getattr(parameter, field.name) for field in fields(parameter))
+
+
 copyreg.pickle(Family, _for_another_process)
+copyreg.pickle(Parameter, _parameter_for_another_process)
 
 
 def variant(family: Family, response: Response) -> Family:

@@ -250,8 +250,9 @@ class Density:
 
 
 def _likelihood(model: Model, encoded: EncodedEquation) -> Likelihood:
-    if plan := integration(model.design, encoded):
-        return Marginal(model, encoded, plan)
+    plan = integration(model.design, encoded)
+    if plan and not (marginal := Marginal(model, encoded, plan)).is_fragile:
+        return marginal
     has_latent_columns = not model.design.latent_columns.isdisjoint(encoded.equation.variables)
     return RowLikelihood(encoded, has_latent_columns or encoded.neighbours is not None)
 

@@ -26,6 +26,8 @@ from multilevelcoda_pymc.model.model import Model
 from multilevelcoda_pymc.model.variables import family_parameters, reported_reader
 from multilevelcoda_pymc.priors.unknowns import Values
 
+_FINEST = 1e-4  # of the outcome's SD
+
 
 class Marginal:
     """An equation's log-likelihood, given its unknowns and the effects that are sampled."""
@@ -43,8 +45,17 @@ class Marginal:
             if encoded.equation.residual_series
             else sufficient_statistics(xy, encoded.weights, *grouping)
         )
+        self._spreads = xy[-len(encoded.main.scales) :].std(1)
         if plan.inner and plan.outer:
             self._nesting = Nesting.of(xy, encoded.weights, plan.inner, plan.outer)
+
+    @property
+    def is_fragile(self) -> bool:
+        """Whether the residuals are so small that sampled groups could not be standardised."""
+        if not (self.plan.sampled and isinstance(self._statistics, Statistics)):
+            return False
+        left = np.diag(self._statistics.within)[-len(self._spreads) :]
+        return bool((left**2 < (_FINEST * self._spreads) ** 2 * self._encoded.weights.sum()).any())
 
     def __call__(self, coefficients: Numbers, values: Values) -> Numbers:
         """`coefficients` are those of the predictor's `fitted_columns`."""
