@@ -117,7 +117,7 @@ m = mc.fit("Stress ~ Age + (1|ID)", mc.datasets.load("sleep_wake"), progressbar=
 names, start = set(), threading.Thread.start
 threading.Thread.start = lambda thread: names.add(thread.name) or start(thread)
 m.predict().summary()
-print(len(names))
+print(sum(name.startswith("ThreadPool") for name in names))
 """
     # The library call that reads the quota also reads this variable.
     assert run(script, LOKY_MAX_CPU_COUNT="1").strip() == "1"

@@ -9,6 +9,7 @@ from multilevelcoda_pymc.backends.native import spool
 from multilevelcoda_pymc.backends.native.density import Density
 from multilevelcoda_pymc.backends.native.laplace import standardise
 from multilevelcoda_pymc.backends.native.nuts import Chains, Trajectory, run_chains
+from multilevelcoda_pymc.backends.native.rows import RowLikelihood
 from multilevelcoda_pymc.backends.protocol import Options, Run, Settings
 from multilevelcoda_pymc.model.encoded import Block
 from multilevelcoda_pymc.model.model import Model
@@ -77,4 +78,13 @@ def _trajectory(density: Density) -> Trajectory:
         return Trajectory(6)
     if density.model.design.low_ranks:
         return Trajectory(4)
-    return Trajectory(is_nearly_normal=len(density.model.rows) >= _MANY_ROWS)
+    # However many rows there are, correlated effects that are sampled leave their SDs slow to move.
+    has_correlated_effects = any(
+        block.term.size > 1
+        for encoded, likelihood in density.likelihoods
+        if isinstance(likelihood, RowLikelihood)
+        for own in encoded.predictors
+        for block in own.indexed
+    )
+    is_large = len(density.model.rows) >= _MANY_ROWS
+    return Trajectory(is_nearly_normal=is_large and not has_correlated_effects)
