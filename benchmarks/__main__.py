@@ -15,6 +15,7 @@ from benchmarks.cases import CASES
 
 _STARTUP = 6  # seconds that a process is allowed before its clock starts
 _PATIENCE = 3.5  # times our first fit, after which the peer of a large case is stopped
+_STUCK = 20  # effective draws, below which a chain never left its start
 _HEADINGS = (
     "| Case | Warm | Peer | Ratio (target) | Release | Ratio (target) | First fit "
     "| Peer's, release's | Share of the peer's |\n" + "|---" * 9 + "|"
@@ -72,10 +73,13 @@ def cell(results):
 
 
 def against(ours, other, target):
-    """The other's cell, and the ratio of speeds."""
-    if not other.warm:
-        return "", ""
-    return cell(other.warm), f"{speed(ours.warm) / speed(other.warm):.1f}× ({target:g})"
+    """The other's cell, and the ratio of speeds. Its stuck runs would only flatter ours."""
+    sound = [result for result in other.warm if result["ess"] >= _STUCK]
+    stuck = [f"{len(other.warm) - len(sound)} stuck"] if sound != other.warm else []
+    if not sound:
+        return "".join(stuck), ""
+    ratio = speed(ours.warm) / speed(sound)
+    return "; ".join([cell(sound), *stuck]), f"{ratio:.1f}× ({target:g})"
 
 
 def compare(name, seeds, release):
