@@ -119,6 +119,8 @@ def is_missing(values: pd.Series) -> Array:
 
 def label(value: object) -> str:
     """A level's text, the same for 185, 185.0 and '185'."""
+    if type(value) in (str, int):  # First, since a study may have 100,000 such ids.
+        return str(value).strip()
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     if isinstance(value, Decimal):

@@ -87,10 +87,10 @@ def contrast(
         marks = np.array([moved.possible, moved.possible & moved.supported])
         return *sums, marks @ rows.weights, (~marks).sum(2)
 
-    if measure.is_linear:
-        spans = blocks(
-            len(grid.weights), moves * max(columns, 8) + (0 if averages_first else outcomes * draws)
-        )
+    if averages_first:
+        spans = blocks(len(grid.weights), moves * max(columns, 8), 8 * _CACHE_SIZED)
+    elif measure.is_linear:
+        spans = blocks(len(grid.weights), moves * max(columns, 8) + outcomes * draws)
     else:
         budget = max(
             _CACHE_SIZED * 4 // max(4, measure.steps), measure.rows_at_once * outcomes * draws

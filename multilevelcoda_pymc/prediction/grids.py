@@ -1,13 +1,13 @@
 """Reference rows: who the model is asked about, and how much each counts."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from math import prod
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from multilevelcoda_pymc.arrays import Array, first_rows
 from multilevelcoda_pymc.columns.expressions import Column
@@ -154,16 +154,19 @@ def reference_grid(
     first = first[order]
     share = np.bincount(cell, weights)[order]
 
-    def mean(values: Array, among: Array = unit) -> Array:
-        return (np.bincount(among, values * weights) / np.bincount(among, weights))[among[first]]
+    def means_among(codes: Array) -> Callable[[Array], Array]:
+        sums = sparse.csr_array((weights, (codes, np.arange(len(codes)))))
+        totals = sums.sum(1)
+        return lambda values: (sums @ values / totals)[codes[first]]
 
+    mean = means_among(unit)
     columns = {
         name: source[name][first] if name in averaged else mean(source[name])
         for name in surface.variables
     }
     for whole in (terms.whole for terms in surface.shares):
         alike = combinations([unit, *whole.kinds(source)], len(data))
-        columns |= zip(whole.parts, whole.typical(source, partial(mean, among=alike)), strict=True)
+        columns |= zip(whole.parts, whole.typical(source, means_among(alike)), strict=True)
     for recipe in used_compositions(surface):
         if surface.rows_are_people and by_cluster:
             columns |= {x: source[x][first] for names in recipe.keywords().values() for x in names}

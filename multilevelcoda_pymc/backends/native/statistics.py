@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from multilevelcoda_pymc.arrays import Array, first_rows, group_sums, triangular_factor
+from multilevelcoda_pymc.arrays import Array, blocks, first_rows, group_sums, triangular_factor
 from multilevelcoda_pymc.data.frames import combinations
 from multilevelcoda_pymc.graphs import Numbers
 
@@ -110,8 +110,9 @@ def projected(
     between = whiten @ cross_products(z, xy, weights, codes, groups).transpose(2, 0, 1)
     slopes = (whiten.transpose(0, 2, 1) @ between).transpose(1, 2, 0)
     within = xy.copy()
-    for slope, row in zip(slopes, z, strict=True):
-        within -= slope[:, codes] * row
+    for rows in blocks(len(codes), len(xy), 2**17):
+        for slope, row in zip(slopes, z, strict=True):
+            within[:, rows] -= slope[:, codes[rows]] * row[rows]
     return within, between, patterns, directions * lengths * sizes
 
 
