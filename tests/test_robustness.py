@@ -335,6 +335,15 @@ def test_rows_that_cloglog_predicts_surely_change_nothing(family):
     assert_same(*(fit("y ~ x", own, family, "cloglog").summary().loc[["x"]] for own in (far, data)))
 
 
+@pytest.fixture
+def _interruptible():
+    """A shell tells its background jobs to ignore Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_interruptible")
 def test_a_slow_analysis_shows_progress_and_stops_when_interrupted(
     example_fit, monkeypatch, capsys
 ):
